@@ -1,0 +1,3 @@
+"""Training, pruning, search, export and the gate."""
+
+import secateur_core  # noqa: F401  (switches telemetry off before onnxruntime loads)

@@ -1,0 +1,1 @@
+"""The built-in rankers: their training, pruning and lowering."""

@@ -1,0 +1,95 @@
+"""What the pipeline needs from a model in order to compress it, and what it reports back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from secateur_core.manifest import Figures, Point, Record, Verdict
+
+SCAN_RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+
+class Layer(Record):
+    """Something that can be cut at a rate of its own."""
+
+    name: str
+    max_rate: float
+    """0 for a layer that is protected or cannot be cut."""
+    scan_rates: tuple[float, ...] = SCAN_RATES
+    note: str = ""
+
+
+class Recovery(Record):
+    """What came of one trial."""
+
+    valid: Verdict
+    """The exported file against the parent on the validation rows."""
+    parameter_rate: float
+    """Removed parameters over all parameters."""
+    notes: tuple[str, ...] = ()
+
+
+class Subject(Protocol):
+    """A parent with its data. It is pickled to reach Dask workers, and no method changes it.
+
+    A trial's folder holds all that a version needs: model.onnx, weights.safetensors, sample.npz and, for a
+    ranker, schema.json.
+    """
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs when the parent, its data or the recipe differs, so that only a like search is resumed."""
+
+    @property
+    def parent_folder(self) -> Path:
+        """The parent's plain export and its sample.npz, which speed and size are compared with."""
+
+    def layers(self) -> list[Layer]: ...
+
+    def probe(self, layer: str, rate: float) -> float:
+        """The loss on validation rows when this layer alone is cut, without recovery."""
+
+    def cost(self, rates: Mapping[str, float]) -> float:
+        """What is left of the parent at these rates, from 1 down towards 0. The global rate is 1 − cost."""
+
+    def trial(self, rates: Mapping[str, float], start: Path | None, folder: Path, final: bool) -> Recovery:
+        """Prune, recover and export into `folder`. No rates at all mean the parent's graph, without loss.
+
+        `start` is the folder of an earlier trial whose rates were no higher, to go on from. A `final` trial
+        has the rates of its start, and spends longer on recovery.
+        """
+
+    def judge(self, folder: Path) -> Verdict:
+        """The gate: the exported file against the parent, on the test rows."""
+
+
+class Trial(Record):
+    name: str
+    """Its folder's name."""
+    rate: float
+    rates: dict[str, float]
+    recovery: Recovery
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished search. `folder` holds the chosen point's files, and every point's under `points/`."""
+
+    folder: Path
+    parent: Figures
+    layers: tuple[Layer, ...]
+    sensitivity: dict[str, dict[float, float]]
+    trials: tuple[Trial, ...]
+    """Everything tried, by rising rate."""
+    frontier: tuple[Point, ...]
+    """The finalists, from the safest to the boldest."""
+    chosen: int
+    rates: dict[str, float]
+    """The chosen point's rate for each layer."""
+    notes: tuple[str, ...]
+
+    @property
+    def point(self) -> Point:
+        return self.frontier[self.chosen]

@@ -1,0 +1,40 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from secateur_core.registry import Registry
+    from secateur_core.settings import Settings
+
+Home = Annotated[str | None, typer.Option(help="Where state lives: a folder or s3://… (./.secateur).")]
+Name = Annotated[str | None, typer.Option(help="Which of the home's models (default).")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+Label = Annotated[str | None, typer.Option(help="The column that says whether a row was clicked.")]
+Time = Annotated[str | None, typer.Option(help="The column that says when a row was shown.")]
+Unit = Annotated[str | None, typer.Option(help="The column that says who saw a row: a user, a device.")]
+Weight = Annotated[str | None, typer.Option(help="The column of sample weights.")]
+Drop = Annotated[list[str] | None, typer.Option(help="A column to ignore. May be repeated.")]
+Arch = Annotated[str | None, typer.Option(help="deepfm (the default), dcnv2 or dlrm.")]
+Seed = Annotated[int | None, typer.Option(help="Seeds the split and the training.")]
+Budget = Annotated[str | None, typer.Option(help="The relative loss allowed, such as 0.1%.")]
+Goal = Annotated[str | None, typer.Option(help="speed, size or balanced (the default).")]
+
+
+def open_home(home: str | None, name: str | None, **sections: Any) -> tuple["Settings", "Registry"]:
+    """The settings, with a command's options laid over them, and the registry that they name."""
+    from secateur_core.registry import Registry
+    from secateur_core.settings import load_settings
+    from secateur_core.store import Store
+
+    settings = load_settings(home=home, name=name, **sections)
+    return settings, Registry(Store(settings.home), settings.name)
+
+
+def answer(as_json: bool, result: Mapping[str, Any], text: str) -> None:
+    """A command's only write to standard output."""
+    typer.echo(json.dumps(result) if as_json else text)

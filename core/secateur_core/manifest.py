@@ -1,0 +1,126 @@
+"""The manifest: what a version is, where it came from and what was measured on it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+MODEL, SCHEMA, WEIGHTS, SAMPLE, REPORT, MANIFEST = (
+    "model.onnx",
+    "schema.json",
+    "weights.safetensors",
+    "sample.npz",
+    "report.html",
+    "manifest.json",
+)
+
+
+class Record(BaseModel):
+    """A stored value."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
+
+
+class Roles(Record):
+    """The columns of the user's log that say something about a row, by their names there."""
+
+    label: str
+    time: str | None = None
+    unit: str | None = None
+    weight: str | None = None
+
+
+class TrainedOn(Record):
+    rows: int
+    until: float | None = None
+    """The time of the newest row that this version or an ancestor trained on."""
+
+
+class Verdict(Record):
+    """A candidate against its parent on the same rows. Losses are relative: 1 − candidate / parent."""
+
+    passed: bool
+    loss: float
+    upper_bound: float
+    budget: float
+    rows: int
+    metric: str
+    parent: dict[str, float]
+    candidate: dict[str, float]
+    reason: str
+
+
+class Figures(Record):
+    """Measured on the exported file, interleaved with the parent's plain export."""
+
+    onnx_bytes: int
+    vocabulary_bytes: int = 0
+    latency_ms: float
+    latency_rows: int = 256
+    speedup: float = 1.0
+    speedup_interval: tuple[float, float] = (1.0, 1.0)
+    size_ratio: float = 1.0
+    cpu: str
+
+
+class Point(Record):
+    """One finalist of a search. Its files are kept under `points/<index>/`."""
+
+    rate: float
+    parameter_rate: float
+    figures: Figures
+    valid_loss: float
+    gate: Verdict | None
+    """None where the gate's sequence stopped before this point, which is then uncertified."""
+
+    @property
+    def certified(self) -> bool:
+        return self.gate is not None and self.gate.passed
+
+
+class Description(Record):
+    """The part of a manifest that the maker of a version supplies."""
+
+    kind: Literal["ranker", "tensor"]
+    """A ranker has a schema and takes raw rows. Any other model takes tensors."""
+    parent: str | None = None
+    """The dense version that this was compressed from; None for a dense version."""
+    architecture: str
+    task: str | None = None
+    """`module:function`, for a user's own model."""
+    roles: Roles | None = None
+    trained_on: TrainedOn
+    seed: int
+    test: dict[str, float]
+    figures: Figures
+    rate: float = 0.0
+    """The share of the parent's cost that the search removed: the scale on which it bisects."""
+    gate: Verdict | None = None
+    frontier: tuple[Point, ...] = ()
+    """From the safest to the boldest."""
+    notes: tuple[str, ...] = ()
+
+
+class StoredFile(Record):
+    sha256: str
+    size: int
+
+
+class KnownAnswers(Record):
+    """What a correct load returns: for `rows` if it is a ranker, or else for the first rows of the sample."""
+
+    rows: tuple[dict[str, object], ...] = ()
+    outputs: tuple[float, ...]
+
+
+class Manifest(Description):
+    format: int = FORMAT
+    version: str
+    created: float
+    files: dict[str, StoredFile]
+    known_answers: KnownAnswers
+
+    @property
+    def dense_version(self) -> str:
+        return self.parent or self.version

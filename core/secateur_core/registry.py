@@ -1,0 +1,155 @@
+"""The immutable versions of one named model."""
+
+import hashlib
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from secateur_core.errors import InputError, StoreError
+from secateur_core.formats import require_format
+from secateur_core.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
+from secateur_core.schema import Schema
+from secateur_core.store import Store
+
+if TYPE_CHECKING:
+    from secateur_core.splits import Splits
+
+_VERSION = re.compile(r"v[1-9]\d*")
+
+
+def model_names(store: Store) -> list[str]:
+    return store.folders("models")
+
+
+class Registry:
+    def __init__(self, store: Store, name: str = "default", clock: Callable[[], float] = time.time) -> None:
+        self.store = store
+        self.name = name
+        self.clock = clock
+        self.prefix = f"models/{name}"
+        """Everything stored about this model lies below this key."""
+
+    def key(self, version: str, file: str) -> str:
+        return f"{self.prefix}/versions/{version}/{file}"
+
+    def _numbers(self) -> list[int]:
+        folders = self.store.folders(f"{self.prefix}/versions")
+        return sorted(int(folder[1:]) for folder in folders if _VERSION.fullmatch(folder))
+
+    def _read(self, version: str) -> Manifest | None:
+        document = self.store.get(self.key(version, MANIFEST))
+        if document is None:
+            return None
+        what = f"The manifest of {self.name} {version}"
+        require_format(document, FORMAT, what)
+        try:
+            return Manifest.model_validate_json(document)
+        except ValidationError as error:
+            raise StoreError(f"{what} is damaged: {error.errors()[0]['msg']}") from None
+
+    def survey(self) -> tuple[list[Manifest], list[str]]:
+        """The readable versions, oldest first, and what is wrong with each of the others."""
+        manifests, problems = [], []
+        for number in self._numbers():
+            try:
+                # A folder without a manifest is a registration that is under way or was killed.
+                if manifest := self._read(f"v{number}"):
+                    manifests.append(manifest)
+            except StoreError as error:
+                problems.append(str(error))
+        return manifests, problems
+
+    def manifests(self) -> list[Manifest]:
+        return self.survey()[0]
+
+    def manifest(self, version: str) -> Manifest:
+        manifest = self._read(version.lower()) if _VERSION.fullmatch(version.lower()) else None
+        if manifest is None:
+            known = ", ".join(manifest.version for manifest in self.manifests()) or "none"
+            raise InputError(
+                f"Model {self.name!r} in {self.store.home} has no version {version!r}. Its versions: {known}."
+            )
+        return manifest
+
+    def newest_parent(self) -> Manifest:
+        parents = [manifest for manifest in self.manifests() if manifest.parent is None]
+        if not parents:
+            raise InputError(
+                f"Model {self.name!r} in {self.store.home} has no dense version. Give a log and --label."
+            )
+        return parents[-1]
+
+    def file(self, manifest: Manifest, name: str) -> Path:
+        """A version's file on this machine, after a check against its checksum."""
+        if name not in manifest.files:
+            raise InputError(f"{self.name} {manifest.version} has no {name}.")
+        path = self.store.path(self.key(manifest.version, name))
+        if _describe(path) != manifest.files[name]:
+            raise StoreError(f"{name} of {self.name} {manifest.version} is damaged: its checksum differs.")
+        return path
+
+    def schema(self, manifest: Manifest) -> Schema:
+        return Schema.from_json(self.file(manifest, SCHEMA).read_bytes())
+
+    def splits(self, manifest: Manifest) -> "Splits":
+        """The labelled rows stored with a version's dense parent."""
+        import polars as pl
+
+        from secateur_core.splits import SPLIT_NAMES, Splits
+
+        parent = self.manifest(manifest.dense_version)
+        if parent.roles is None:
+            raise InputError(f"{self.name} {parent.version} was not trained from a log, and stores no rows.")
+        frames = (pl.scan_parquet(self.file(parent, f"{name}.parquet"), glob=False) for name in SPLIT_NAMES)
+        return Splits(self.schema(parent).columns, parent.roles, *frames)
+
+    def register(self, description: Description, folder: Path) -> Manifest:
+        """Store every file below `folder` as the next version. The manifest, written last, makes it exist."""
+        from secateur_core.known_answers import record_answers
+
+        answers = record_answers(folder)
+        paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+        number = max(self._numbers(), default=0) + 1
+        while not self.store.create(self.key(f"v{number}", "claim"), b""):
+            number += 1
+        manifest = Manifest(
+            **{name: getattr(description, name) for name in Description.model_fields},
+            version=f"v{number}",
+            created=self.clock(),
+            files={name: _describe(path) for name, path in sorted(paths.items())},
+            known_answers=answers,
+        )
+        for name, path in paths.items():
+            self.store.put(self.key(manifest.version, name), path)
+        self.store.put(self.key(manifest.version, MANIFEST), manifest.model_dump_json(indent=1).encode())
+        return manifest
+
+    def register_point(self, manifest: Manifest, index: int) -> Manifest:
+        """Make another point of a version's frontier a version of its own."""
+        if not 0 <= index < len(manifest.frontier):
+            raise InputError(f"{manifest.version} has {len(manifest.frontier)} points, and no point {index}.")
+        point, prefix = manifest.frontier[index], f"points/{index}/"
+        with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
+            for name in manifest.files:
+                if name == REPORT or name.startswith("points/"):
+                    self.file(manifest, name)
+                    for target in {name, name.removeprefix(prefix)}:
+                        self.store.copy_out(self.key(manifest.version, name), Path(scratch, target))
+            changes = {
+                "rate": point.rate,
+                "figures": point.figures,
+                "gate": point.gate,
+                "test": point.gate.candidate if point.gate else {},
+                "notes": (f"Point {index} of the frontier of {manifest.version}.",),
+            }
+            return self.register(manifest.model_copy(update=changes), Path(scratch))
+
+
+def _describe(path: Path) -> StoredFile:
+    with path.open("rb") as file:
+        return StoredFile(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=path.stat().st_size)

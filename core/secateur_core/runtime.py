@@ -1,0 +1,17 @@
+"""The one way in which an onnxruntime session is opened."""
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+
+def open_session(model: Path | bytes, threads: int = 1) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    # Idle threads would spin on a core that serving needs, and denormal weights are very slow on Intel.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    source = model if isinstance(model, bytes) else model.read_bytes()
+    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])

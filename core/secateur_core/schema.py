@@ -1,0 +1,88 @@
+"""The feature schema: which raw columns a model needs, and how each becomes rows of its table."""
+
+from itertools import accumulate
+from typing import Literal
+
+import msgspec
+
+from secateur_core.formats import require_format
+
+FORMAT = 1
+
+IDS, NUMBERS, SCORE = "ids", "numbers", "score"
+"""A ranker's ONNX inputs (int32 and float32, a row for each raw row) and its output (a probability)."""
+
+FALLBACK, PADDING = 0, 1
+"""Rows that open a field's part of the table: any field's rare, unseen or missing value; a list's filler."""
+
+ColumnKind = Literal["id", "quantity", "time", "list"]
+FieldKind = Literal["id", "list", "bucket", "hour", "weekday", "number"]
+
+
+class Column(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A raw column, which every request has to carry."""
+
+    name: str
+    kind: ColumnKind
+    separator: str = "|"
+    time_format: str | None = None
+    """The strptime pattern of a time column that is neither Unix time nor ISO 8601."""
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One input of the model, read from one column. A `number` is passed on as it is and has no rows."""
+
+    column: str
+    kind: FieldKind
+    vocabulary: tuple[str, ...] = ()
+    """Ids in the order of their rows. The empty id stands for an empty cell."""
+    edges: tuple[float, ...] = ()
+    width: int = 1
+    """How many values of a list are read."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.column} ({self.kind})" if self.kind in ("hour", "weekday") else self.column
+
+    @property
+    def first_row(self) -> int:
+        """Where the vocabulary or the buckets start, counted from the field's own first row."""
+        return PADDING + 1 if self.kind == "list" else FALLBACK + 1
+
+    @property
+    def rows(self) -> int:
+        if self.kind == "number":
+            return 0
+        sizes = {"bucket": len(self.edges) + 1, "hour": 24, "weekday": 7}
+        return self.first_row + sizes.get(self.kind, len(self.vocabulary))
+
+
+class Schema(msgspec.Struct, frozen=True):
+    """All fields share one table, in which each owns a run of rows."""
+
+    columns: tuple[Column, ...]
+    """The parent's columns, including those that no field reads any more."""
+    fields: tuple[Field, ...]
+    format: int = FORMAT
+
+    @property
+    def offsets(self) -> list[int]:
+        """Each field's first row in the table, and then the table's length."""
+        return [0, *accumulate(field.rows for field in self.fields)]
+
+    def example_rows(self, count: int) -> list[dict[str, object]]:
+        """Valid raw rows, put together from the vocabularies so that none is a row of anyone's log."""
+        rows: list[dict[str, object]] = [{column.name: None for column in self.columns} for _ in range(count)]
+        for field in self.fields:
+            values = field.vocabulary or field.edges or (1.0 if field.kind == "number" else None,)
+            for index, row in enumerate(rows):
+                row[field.column] = values[index % len(values)]
+        return rows
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @staticmethod
+    def from_json(data: bytes) -> "Schema":
+        require_format(data, FORMAT, "The feature schema")
+        return msgspec.json.decode(data, type=Schema)

@@ -1,0 +1,52 @@
+"""Raw rows to scores, for the service, `score`, the gate and the controller alike."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from secateur_core.encoder import Encoder, Inputs
+from secateur_core.errors import InputError
+from secateur_core.manifest import MODEL, SCHEMA
+from secateur_core.runtime import open_session
+from secateur_core.schema import Schema
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from secateur_core.registry import Registry
+
+_BATCH = 1024
+
+
+class Scorer:
+    def __init__(self, schema: Schema, model: Path | bytes, threads: int = 1) -> None:
+        self.schema = schema
+        self.encoder = Encoder(schema)
+        self.session = open_session(model, threads)
+
+    @staticmethod
+    def from_folder(folder: Path, threads: int = 1) -> "Scorer":
+        return Scorer(Schema.from_json((folder / SCHEMA).read_bytes()), folder / MODEL, threads)
+
+    @staticmethod
+    def from_registry(registry: "Registry", version: str, threads: int = 1) -> "Scorer":
+        manifest = registry.manifest(version)
+        if manifest.kind != "ranker":
+            raise InputError(f"{registry.name} {version} takes tensors, not raw rows.")
+        return Scorer(registry.schema(manifest), registry.file(manifest, MODEL), threads)
+
+    def score_inputs(self, inputs: Inputs) -> np.ndarray:
+        scores = np.empty(len(next(iter(inputs.values()))), np.float32)
+        for start in range(0, len(scores), _BATCH):
+            batch = {name: values[start : start + _BATCH] for name, values in inputs.items()}
+            scores[start : start + _BATCH] = self.session.run(None, batch)[0].ravel()
+        return scores
+
+    def score_rows(self, rows: Sequence[Mapping[str, object]]) -> np.ndarray:
+        return self.score_inputs(self.encoder.encode_rows(rows))
+
+    def score_frame(self, frame: "pl.DataFrame") -> np.ndarray:
+        """Score a frame that `conform` has been through."""
+        return self.score_inputs(self.encoder.encode_frame(frame))

@@ -1,0 +1,36 @@
+"""Settings for training a parent and for searching its compressed forms."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from secateur_core.settings.section import Section, Share
+
+Architecture = Literal["deepfm", "dcnv2", "dlrm"]
+Goal = Literal["speed", "size", "balanced"]
+
+
+class TrainSettings(Section):
+    arch: Architecture = "deepfm"
+    seed: NonNegativeInt = 0
+    device: str = "auto"
+    dimension: PositiveInt = 10
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (400, 400, 400)
+    max_epochs: PositiveInt = 40
+
+
+class CompressSettings(Section):
+    budget: Annotated[Share, Field(gt=0, lt=0.5)] | None = None
+    """The relative loss that the gate allows. Unset, it is 0.1% for AUC and 1% for any other metric."""
+    goal: Goal = "balanced"
+    rate: Annotated[Share, Field(lt=1)] | None = None
+    """A fixed rate, in place of the search."""
+    latency_ms: PositiveFloat | None = None
+    """Take the mildest model that is this fast, in place of the boldest that the budget allows."""
+    trials: PositiveInt = 6
+    effort: PositiveFloat = 1.0
+    """Scales the time spent on recovery."""
+    cluster: str | None = None
+
+    def budget_for(self, metric: str) -> float:
+        return self.budget or (0.001 if metric == "auc" else 0.01)

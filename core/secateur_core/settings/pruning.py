@@ -1,0 +1,7 @@
+"""Settings for pruning any PyTorch model."""
+
+from secateur_core.settings.section import Section
+
+
+class PruneSettings(Section):
+    protect: tuple[str, ...] = ()

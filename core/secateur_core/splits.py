@@ -1,0 +1,27 @@
+"""Labelled rows as training, the gate and the loop pass them around."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from secateur_core.manifest import Roles
+from secateur_core.schema import Column
+
+LABEL, WEIGHT, UNIT, TIME = "__label__", "__weight__", "__unit__", "__time__"
+"""Every labelled frame has these beside its features: Int8 0 or 1, Float32, String and Float64 Unix seconds.
+
+A unit or a time that is not known is null.
+"""
+
+SPLIT_NAMES = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Each frame holds the four columns above, and `columns` as `conform` returns them."""
+
+    columns: tuple[Column, ...]
+    roles: Roles
+    train: pl.LazyFrame
+    valid: pl.LazyFrame
+    test: pl.LazyFrame

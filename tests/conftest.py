@@ -1,0 +1,15 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import secateur_core  # noqa: F401  (switches telemetry off)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_outside_settings():
+    for name in [name for name in os.environ if name.startswith("SECATEUR_")]:
+        del os.environ[name]
