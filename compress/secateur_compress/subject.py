@@ -17,6 +17,8 @@ class Layer(Record):
     max_rate: float
     """0 for a layer that is protected or cannot be cut."""
     scan_rates: tuple[float, ...] = SCAN_RATES
+    stepped: bool = False
+    """True if only the scanned rates exist, and none between them."""
     note: str = ""
 
 
@@ -48,7 +50,7 @@ class Subject(Protocol):
     def layers(self) -> list[Layer]: ...
 
     def probe(self, layer: str, rate: float) -> float:
-        """The loss on validation rows when this layer alone is cut, without recovery."""
+        """The loss on validation rows when this layer alone is cut, with little or no recovery."""
 
     def cost(self, rates: Mapping[str, float]) -> float:
         """What is left of the parent at these rates, from 1 down towards 0. The global rate is 1 − cost."""
