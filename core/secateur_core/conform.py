@@ -1,12 +1,21 @@
-"""Whole raw columns in the types that the encoder reads, by the rules of `values`."""
+"""Whole raw columns in the types that the encoder reads, by the rules of `values`.
 
-from collections.abc import Sequence
+Each kind has a vectorised path for its plain spellings. Whatever that path does not take goes through the
+row-wise rule, once for each distinct value, so the two cannot disagree on an odd one.
+"""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
 import polars as pl
 
+from secateur_core import values
 from secateur_core.errors import InputError
 from secateur_core.schema import Column
-from secateur_core.values import WHOLE_NUMBER, read_id, read_list, read_quantity, read_time
+
+_PLAIN_ISO = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,6})?"
+_OFFSET = r"[+-][01][0-9](:?[0-5][0-9])?$"
 
 
 def conform(frame: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
@@ -15,19 +24,102 @@ def conform(frame: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
     missing = [column.name for column in columns if column.name not in frame.columns]
     if missing:
         raise InputError(f"The rows lack the column {', '.join(map(repr, missing))}.")
-    return frame.with_columns(_conform(frame[column.name], column) for column in columns)
+    return frame.with_columns(conform_series(frame[column.name], column) for column in columns)
 
 
-def _conform(series: pl.Series, column: Column) -> pl.Series:
-    if column.kind == "id" and (series.dtype == pl.String or series.dtype.is_integer()):
-        return series.cast(pl.String).str.replace(WHOLE_NUMBER, "${1}").fill_null("")
-    if column.kind in ("quantity", "time") and series.dtype == pl.Float64:
-        return series.fill_nan(None)
-    read = {
-        "id": read_id,
-        "list": lambda column, value: column.separator.join(read_list(column, value)),
-        "quantity": read_quantity,
-        "time": read_time,
-    }[column.kind]
-    dtype = pl.String if column.kind in ("id", "list") else pl.Float64
-    return pl.Series(series.name, [read(column, value) for value in series.to_list()], dtype)
+def conform_series(series: pl.Series, column: Column) -> pl.Series:
+    if series.dtype.is_nested() and not (column.kind == "list" and series.dtype != pl.Struct):
+        raise InputError(f"Column {column.name!r} needs one {column.kind} a row, and holds {series.dtype}.")
+    if series.dtype == pl.Binary:
+        series = series.bin.encode("hex")
+    elif series.dtype in (pl.Categorical, pl.Enum, pl.Decimal, pl.Null, pl.Time):
+        series = series.cast(pl.String)
+    elif series.dtype == pl.Duration:
+        series = series.dt.total_microseconds() / 1e6
+    read = {"id": _ids, "list": _lists, "quantity": _quantities, "time": _times}[column.kind]
+    return read(series, column).alias(series.name)
+
+
+def _patch(done: pl.Series, raw: pl.Series, odd: pl.Series, read: Callable[[object], object]) -> pl.Series:
+    """`done`, with the odd rows read one distinct value at a time."""
+    odd = odd.fill_null(False) & raw.is_not_null()
+    if not odd.any():
+        return done
+    leftovers = raw.filter(odd)
+    distinct = leftovers.unique(maintain_order=True)
+    answers = pl.Series([read(value) for value in distinct.to_list()], dtype=done.dtype)
+    return done.clone().scatter(odd.arg_true(), leftovers.replace_strict(distinct, answers))
+
+
+def _ids(series: pl.Series, column: Column) -> pl.Series:
+    if series.dtype.is_float():
+        whole = series.cast(pl.Int64, strict=False)
+        odd = whole.is_null() | (series != series.floor())
+        text = _patch(whole.cast(pl.String), series, odd, partial(values.read_id, column))
+    elif series.dtype == pl.String and series.str.ends_with(".0").any():
+        text = series.str.replace(values.WHOLE_NUMBER, "${1}")
+    else:
+        text = series.cast(pl.String)
+    return text.fill_null("")
+
+
+def _lists(series: pl.Series, column: Column) -> pl.Series:
+    separator = column.separator
+    if series.dtype.is_nested():
+        lists = series.arr.to_list() if series.dtype == pl.Array else series
+        lengths = lists.list.len().fill_null(0).to_numpy()
+        parts = conform_series(lists.filter(lengths > 0).explode(), Column(column.name, "id"))
+        rows = pl.DataFrame({"row": np.repeat(np.arange(len(lists)), lengths), "part": parts})
+        joined = rows.group_by("row").agg(pl.col("part").str.join(separator)).sort("row")
+        series = pl.repeat("", len(lists), eager=True).scatter(joined["row"], joined["part"])
+    text = _ids(series, column)
+    odd = (
+        text.str.contains_any([".0", separator * 2])
+        | text.str.starts_with(separator)
+        | text.str.ends_with(separator)
+    )
+    return _patch(text, text, odd, lambda value: separator.join(values.read_list(column, value)))
+
+
+def _quantities(series: pl.Series, column: Column) -> pl.Series:
+    if series.dtype.is_temporal():
+        return _times(series, column)
+    numbers = series.cast(pl.Float64, strict=False)
+    numbers = _patch(numbers, series, numbers.is_null(), partial(values.read_quantity, column))
+    return numbers.fill_nan(None).clip(-values.LARGEST, values.LARGEST)
+
+
+def _times(series: pl.Series, column: Column) -> pl.Series:
+    if series.dtype.is_temporal():
+        return _seconds(series)
+    read = partial(values.read_time, column)
+    if column.time_format or series.dtype == pl.Boolean:
+        nothing = pl.repeat(None, len(series), dtype=pl.Float64, eager=True)
+        return _patch(nothing, series, series.is_not_null(), read)
+    numbers = series.cast(pl.Float64, strict=False).to_numpy()
+    sizes = np.abs(numbers)
+    units = np.select(
+        [sizes >= size for size, _ in values.TIME_UNITS], [u for _, u in values.TIME_UNITS], 1.0
+    )
+    seconds = pl.Series(np.where(sizes < values.TIME_LIMIT, numbers / units, np.nan), nan_to_null=True)
+    if series.dtype == pl.String and seconds.null_count() > series.null_count():
+        seconds = seconds.fill_null(_plain_iso(series))
+    return _patch(seconds, series, seconds.is_null(), read)
+
+
+def _plain_iso(series: pl.Series) -> pl.Series:
+    text = pl.first()
+    spaced = text.str.replace("T", " ", literal=True).str.strip_suffix("Z")
+    parse = partial(spaced.str.to_datetime, time_unit="us", time_zone="UTC", strict=False, cache=False)
+    moments = (
+        pl.when(text.str.contains(_PLAIN_ISO + "Z?$"))
+        .then(parse("%Y-%m-%d %H:%M:%S%.f"))
+        .when(text.str.contains(_PLAIN_ISO + _OFFSET))
+        .then(parse("%Y-%m-%d %H:%M:%S%.f%#z"))
+    )
+    return _seconds(series.to_frame().select(moments).to_series())
+
+
+def _seconds(moments: pl.Series) -> pl.Series:
+    # Polars divides by multiplying with the reciprocal, which can differ from Python in the last bit.
+    return pl.Series(moments.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6, nan_to_null=True)

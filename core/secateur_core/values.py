@@ -2,13 +2,21 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from secateur_core.errors import InputError
 from secateur_core.schema import Column
 
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)\.0$"
-MILLISECONDS_FROM = 1e11
+NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
+"""How exports spell a missing quantity or time, in lower case. In an id column these are ids."""
+LARGEST = 3e38
+"""Quantities are clipped to this, so that infinity and huge numbers still fit a float32."""
+TIME_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
+"""From which size a Unix time is in nano-, micro- and milliseconds, and how many of them make a second."""
+TIME_LIMIT = 1e20
+
 _whole_number = re.compile(WHOLE_NUMBER).fullmatch
 
 
@@ -18,14 +26,14 @@ def _refuse(column: Column, value: object, wanted: str) -> InputError:
 
 def read_id(column: Column, value: object) -> str:
     """An id as text: 42, "42" and 42.0 are one id, and a missing value is the empty id."""
-    if isinstance(value, bool):
-        return "true" if value else "false"
     if isinstance(value, str):
         return value[:-2] if value.endswith(".0") and _whole_number(value) else value
-    if isinstance(value, float):
-        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if isinstance(value, int):
         return str(value)
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
     if value is None:
         return ""
     raise _refuse(column, value, "an id")
@@ -39,27 +47,41 @@ def read_list(column: Column, value: object) -> list[str]:
 
 
 def read_quantity(column: Column, value: object) -> float | None:
-    if value is None or value == "":
-        return None
     try:
         number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except OverflowError:
+        return LARGEST if value > 0 else -LARGEST  # type: ignore[operator]
+    except (TypeError, ValueError):
+        if value is None or (isinstance(value, str) and value.strip().lower() in NO_NUMBER):
+            return None
         raise _refuse(column, value, "a number") from None
-    return None if math.isnan(number) else number
+    if -LARGEST <= number <= LARGEST:
+        return number
+    return None if math.isnan(number) else math.copysign(LARGEST, number)
 
 
 def read_time(column: Column, value: object) -> float | None:
-    """Unix seconds. A time without a zone is UTC."""
-    text = read_id(column, value)
-    if not text:
+    """Unix seconds, from the column's own pattern, Unix time or ISO 8601. A time without a zone is UTC."""
+    if isinstance(value, list | dict):
+        raise _refuse(column, value, "a time")
+    text = read_id(column, value).strip()
+    if text.lower() in NO_NUMBER:
         return None
+    if column.time_format:
+        # Unix seconds can fit a pattern of digits too, but only as a year long past.
+        with suppress(ValueError, OverflowError):
+            if (seconds := _seconds(datetime.strptime(text, column.time_format))) >= 0 or not text.isdigit():
+                return seconds
+        if text.isdigit() and len(text) == len("YYMMDDHH"):
+            raise _refuse(column, value, f"a time written as {column.time_format}")
+    with suppress(ValueError):
+        if abs(number := float(text)) < TIME_LIMIT:
+            return number / next((unit for size, unit in TIME_UNITS if abs(number) >= size), 1.0)
     try:
-        if column.time_format:
-            moment = datetime.strptime(text, column.time_format)
-        elif text.replace(".", "", 1).isdigit():
-            return float(text) / (1000 if float(text) >= MILLISECONDS_FROM else 1)
-        else:
-            moment = datetime.fromisoformat(text)
-    except ValueError:
+        return _seconds(datetime.fromisoformat(text.removesuffix(" UTC")))
+    except (ValueError, OverflowError):
         raise _refuse(column, value, "a time") from None
+
+
+def _seconds(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

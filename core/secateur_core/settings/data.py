@@ -1,5 +1,9 @@
 """Settings for reading a click log."""
 
+from typing import Annotated, Literal
+
+from pydantic import Field
+
 from secateur_core.schema import ColumnKind
 from secateur_core.settings.section import Section
 
@@ -11,3 +15,11 @@ class DataSettings(Section):
     weight: str | None = None
     drop: tuple[str, ...] = ()
     columns: dict[str, ColumnKind] = {}  # noqa: RUF012
+    """Kinds that replace the inferred ones. A column named here is never dropped or refused."""
+    split: Literal["auto", "random"] = "auto"
+    """`auto` holds out the newest rows where there is a time column."""
+    time_format: str | None = None
+    """The strptime pattern of times that are ambiguous or unusual."""
+    list_separator: Annotated[str, Field(min_length=1, max_length=1)] = "|"
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file in which 1,234 could be read either way."""

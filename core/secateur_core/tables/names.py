@@ -1,0 +1,36 @@
+"""Column names, matched without regard to letter case or spacing."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from secateur_core.errors import InputError
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+def numbered(position: int) -> str:
+    return f"column_{position + 1}"
+
+
+def words(name: str) -> set[str]:
+    """`userID` and `user_id` both have the words user and id."""
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def listed(names: Iterable[str], most: int = 50) -> str:
+    shown = [repr(name[:60]) for name in names]
+    return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
+
+
+def find_name(wanted: str, names: Sequence[str], where: object) -> str:
+    """The table's own spelling of a name."""
+    if wanted in names:
+        return wanted
+    matches = [name for name in names if folded(name) == folded(wanted)]
+    if len(matches) > 1:
+        raise InputError(f"In {where}, {wanted!r} could be any of {listed(matches)}. Give the exact name.")
+    if not matches:
+        raise InputError(f"{where} has no column {wanted!r}. Its columns: {listed(names)}.")
+    return matches[0]

@@ -1,0 +1,95 @@
+"""A log as training, validation and test rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from secateur_core.console import say
+from secateur_core.errors import InputError
+from secateur_core.settings.data import DataSettings
+from secateur_core.splits import LABEL, SPLIT_NAMES, TIME, Splits
+from secateur_core.tables.log import infer_plan, labelled_batches, open_labelled, write_parts
+
+HELD_OUT_SHARE = 0.1
+MOST_HELD_OUT = 500_000
+_DRAW = "__draw__"
+
+
+def load_splits(
+    data: str | Path,
+    settings: DataSettings,
+    workdir: Path,
+    *,
+    valid: str | Path | None = None,
+    test: str | Path | None = None,
+    seed: int = 0,
+) -> Splits:
+    """Read a log into `workdir`, and hold out a tenth of it for each split that has no file of its own.
+
+    Rows keep the order of the files. Memory does not grow with their number.
+    """
+    table = open_labelled(data, settings)
+    plan = infer_plan(table, settings)
+    parts = {
+        name: write_parts(
+            labelled_batches(open_labelled(source, settings), plan, settings), workdir, str(source)
+        )
+        for name, source in (("valid", valid), ("test", test))
+        if source
+    }
+    held_out = [name for name in ("test", "valid") if name not in parts]
+    by_time = plan.time is not None and settings.split == "auto"
+    batches = labelled_batches(table, plan, settings)
+    if held_out:
+        parts |= _split(write_parts(_with_draws(batches, seed), workdir, table.data), held_out, by_time)
+    else:
+        parts["train"] = write_parts(batches, workdir, table.data)
+    frames = {name: pl.scan_parquet(parts[name], glob=False) for name in SPLIT_NAMES}
+    sizes = [f"{_count_rows(frames[name], name, by_time):,} {name}" for name in SPLIT_NAMES]
+    how = "as given" if not held_out else f"by {plan.roles.time!r}" if by_time else "at random"
+    say(f"  split {how}: {', '.join(sizes)}")
+    return Splits(plan.columns, plan.roles, **frames)
+
+
+def _with_draws(batches: Iterator[pl.DataFrame], seed: int) -> Iterator[pl.DataFrame]:
+    random = np.random.default_rng(seed)
+    for batch in batches:
+        yield batch.with_columns(pl.Series(_DRAW, random.random(batch.height)))
+
+
+def _split(parts: list[Path], held_out: list[str], by_time: bool) -> dict[str, list[Path]]:
+    """Order the rows by time, and equal times by chance. The last rows go to the first of `held_out`."""
+    time = pl.col(TIME).fill_null(-np.inf) if by_time else pl.lit(0.0)
+    rows = pl.scan_parquet(parts, glob=False)
+    size = min(round(rows.select(pl.len()).collect().item() * HELD_OUT_SHARE), MOST_HELD_OUT)
+    keys = rows.select(time=time, draw=pl.col(_DRAW))
+    last = keys.top_k(size * len(held_out), by=["time", "draw"]).collect(engine="streaming")
+    cuts = last.sort("time", "draw", descending=True)[size - 1 :: size].rows()
+    written: dict[str, list[Path]] = {name: [] for name in ["train", *held_out]}
+    folder = parts[0].parent
+    for part in parts:
+        rest = pl.read_parquet(part, glob=False)
+        pieces = {}
+        for name, (cut_time, cut_draw) in zip(held_out, cuts, strict=True):
+            after = (time > cut_time) | ((time == cut_time) & (pl.col(_DRAW) >= cut_draw))
+            pieces[name], rest = rest.filter(after), rest.filter(~after)
+        for name, piece in (pieces | {"train": rest}).items():
+            if piece.height:
+                written[name].append(folder / f"{name}-{part.name}")
+                piece.drop(_DRAW).write_parquet(written[name][-1], compression="lz4")
+        part.unlink()
+    return written
+
+
+def _count_rows(frame: pl.LazyFrame, name: str, by_time: bool) -> int:
+    counts = frame.select(pl.len(), pl.col(LABEL).cast(pl.Int64).sum())
+    rows, clicks = counts.collect(engine="streaming").row(0)
+    if min(clicks, rows - clicks) < 2:
+        advice = ", or set data.split to random if clicks are not spread over time" if by_time else ""
+        raise InputError(
+            f"The {name} split has {clicks:,} clicks in {rows:,} rows, too few of one class to judge a model "
+            f"by. Give more rows{advice}."
+        )
+    return rows

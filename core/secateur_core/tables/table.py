@@ -1,0 +1,109 @@
+"""A file, a folder or a glob as one table, read in batches."""
+
+import glob
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from secateur_core.errors import InputError
+from secateur_core.tables.names import find_name
+from secateur_core.tables.text import find_layout, open_bytes, text_batches
+
+BATCH_ROWS = 250_000
+_TABLES = {".csv", ".tsv", ".parquet", ".pq"}
+
+
+class Table:
+    """Its files may differ in format and in the order, case and spacing of their column names."""
+
+    def __init__(self, data: str | Path, expected: Collection[str]) -> None:
+        self.data = str(data)
+        self.files = find_files(data)
+        self._expected = expected
+        first = self.files[0]
+        with _reading(first):
+            if _is_parquet(first):
+                self.names = _scan_parquet(first).collect_schema().names()
+            else:
+                self.names = list(find_layout(first, expected).names)
+
+    def find(self, name: str) -> str:
+        return find_name(name, self.names, self.data)
+
+    def batches(self, wanted: Collection[str]) -> Iterator[tuple[Path, pl.DataFrame]]:
+        """The wanted columns, under the names that they were asked for by."""
+        for path in self.files:
+            with _reading(path):
+                for frame in self._read(path, wanted):
+                    if frame.height:
+                        yield path, frame
+
+    def _read(self, path: Path, wanted: Collection[str]) -> Iterator[pl.DataFrame]:
+        if _is_parquet(path):
+            rows = _scan_parquet(path)
+            names = rows.collect_schema().names()
+            chosen = rows.select(_picks({name: names.index(find_name(name, names, path)) for name in wanted}))
+            for start in range(0, rows.select(pl.len()).collect().item(), BATCH_ROWS):
+                yield chosen.slice(start, BATCH_ROWS).collect()
+        else:
+            layout = find_layout(path, self._expected)
+            picks = _picks({name: layout.names.index(find_name(name, layout.names, path)) for name in wanted})
+            for frame in text_batches(path, layout):
+                yield frame.select(picks)
+
+
+def _picks(positions: Mapping[str, int]) -> list[pl.Expr]:
+    # By position, since Polars would read a name such as `*` or `^a$` as a pattern.
+    return [pl.nth(position).alias(name) for name, position in positions.items()]
+
+
+def find_files(data: str | Path) -> list[Path]:
+    path = Path(data).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        files = [
+            file
+            for file in path.rglob("*")
+            if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
+        ]
+        # A .txt beside real tables is a licence or a note, and Spark's parts have no suffix at all.
+        files = [file for file in files if _suffix(file) in _TABLES] or [
+            file for file in files if _suffix(file) in (".txt", "")
+        ]
+        problem = "holds no CSV, TSV or Parquet file"
+    else:
+        files = [file for file in map(Path, glob.glob(str(path), recursive=True)) if file.is_file()]  # noqa: PTH207
+        problem = "matches no file" if glob.has_magic(str(path)) else "does not exist, or is not a plain file"
+    if not files:
+        raise InputError(f"{data} {problem}.")
+    return [file for file in sorted(files) if file.stat().st_size] or files
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _is_parquet(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return file.read(4) == b"PAR1" or _suffix(path) in (".parquet", ".pq")
+
+
+def _scan_parquet(path: Path) -> pl.LazyFrame:
+    if path.suffix.lower() == ".gz":
+        with open_bytes(path) as file:
+            return pl.scan_parquet(file.read())
+    return pl.scan_parquet(path, glob=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.") from None
+    except (pl.exceptions.PolarsError, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
