@@ -1,0 +1,166 @@
+"""Segments as polars frames. Bodies stay unparsed until `scored_rows` is asked for rows of theirs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec.structs import astuple
+
+from secateur_core.conform import conform
+from secateur_core.errors import InputError
+from secateur_core.journal.blocks import Block, unpack
+from secateur_core.journal.segments import Segment
+from secateur_core.registry import Registry
+from secateur_core.schema import Column
+from secateur_core.values import read_id, read_list, read_quantity, read_time
+
+_STORED: dict[str, type[pl.DataType]] = {
+    "request_id": pl.String,
+    "unit": pl.String,
+    "assigned": pl.String,
+    "version": pl.String,
+    "revision": pl.Int64,
+    "probability": pl.Float64,
+    "latency": pl.Float64,
+    "error": pl.String,
+    "layout": pl.String,
+    "body": pl.Binary,
+    "scores": pl.Binary,
+}
+
+
+@dataclass(frozen=True)
+class Records:
+    requests: pl.DataFrame
+    """A row for each request: `time`, the fields of `blocks.Request`, and `rows`, how many were scored."""
+    feedback: pl.DataFrame
+    """A row for each index that a feedback lists: `time`, `request_id`, `row`, `clicked`. Repeats stay."""
+    outages: tuple[tuple[float, float], ...]
+    """Periods in which a writer had no room, and so dropped requests and refused feedback."""
+    damaged_bytes: int
+
+
+def read_segment(registry: Registry, segment: Segment) -> Records:
+    """A segment that retention has deleted since it was listed reads as empty."""
+    return read_bytes(registry.store.get(segment.key) or b"")
+
+
+def read_bytes(data: bytes) -> Records:
+    blocks, damaged = unpack(data)
+    outages = tuple((block.refused_since, block.time) for block in blocks if block.refused_since is not None)
+    return Records(_requests(blocks), _feedback(blocks), outages, damaged)
+
+
+def _requests(blocks: Sequence[Block]) -> pl.DataFrame:
+    times = [block.time for block in blocks for _ in block.requests]
+    records = [astuple(request) for block in blocks for request in block.requests]
+    columns = _transpose(records, len(_STORED))
+    stored = (
+        pl.Series(name, values, dtype) for (name, dtype), values in zip(_STORED.items(), columns, strict=True)
+    )
+    frame = pl.DataFrame([pl.Series("time", times, pl.Float64), *stored])
+    return frame.with_columns(rows=(pl.col("scores").bin.size() // 4).cast(pl.Int64))
+
+
+def _feedback(blocks: Sequence[Block]) -> pl.DataFrame:
+    records = [record for block in blocks for record in block.feedback]
+    heads = pl.DataFrame(
+        {
+            "time": [block.time for block in blocks for _ in block.feedback],
+            "request_id": [record.request_id for record in records],
+        },
+        {"time": pl.Float64, "request_id": pl.String},
+    )
+    lists = [rows for record in records for rows in (record.shown, record.clicked)]
+    owner = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
+    rows = np.fromiter(chain.from_iterable(lists), np.int64, len(owner))
+    return heads[owner // 2].with_columns(row=pl.Series(rows), clicked=pl.Series(owner % 2 == 1))
+
+
+def scored_rows(
+    requests: pl.DataFrame, columns: Sequence[Column], picks: pl.DataFrame | None = None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Two aligned frames: what is known of each scored row, and its raw `columns`, conformed.
+
+    `picks` names the wanted rows by `request_id` and `row`; None means all. The first frame has the requests'
+    columns without `layout`, `body` and `scores`, then those of `picks`, then `score`. A pick that matches no
+    scored row is left out, and of requests with one id the first answered one counts. A value that is absent
+    or does not fit its column is missing.
+    """
+    answered = requests.filter(pl.col("rows") > 0).unique("request_id", keep="first", maintain_order=True)
+    if picks is None:
+        picks = answered.select("request_id", row=pl.int_ranges("rows")).explode("row", empty_as_null=False)
+    picks = picks.with_columns(pl.col("row").cast(pl.Int64))
+    wanted = answered.join(picks, on="request_id", how="semi", maintain_order="left")
+    known = (
+        wanted.drop("layout", "body", "scores")
+        .with_row_index("__request__")
+        .join(picks, on="request_id", maintain_order="left_right")
+        .filter(pl.col("row").is_between(0, pl.col("rows"), closed="left"))
+    )
+    request, row = known["__request__"].to_numpy(), known["row"].to_numpy()
+    counts = wanted["rows"].to_numpy()
+    scores = np.frombuffer(b"".join(wanted["scores"].to_list()), "<f4")
+    known = known.drop("__request__").with_columns(
+        score=pl.Series(scores[(np.cumsum(counts) - counts)[request] + row])
+    )
+    if not columns:
+        return known, pl.DataFrame()
+    bounds = np.searchsorted(request, np.arange(len(wanted) + 1)).tolist()
+    values = _transpose(_raw_rows(wanted, bounds, row.tolist(), columns), len(columns))
+    return known, pl.DataFrame([_series(*pair) for pair in zip(columns, values, strict=True)])
+
+
+def _raw_rows(
+    requests: pl.DataFrame, bounds: list[int], rows: list[int], columns: Sequence[Column]
+) -> list[tuple[Any, ...]]:
+    names = {f"c{index}": column.name for index, column in enumerate(columns)}
+    values: Any = msgspec.defstruct("Values", [(name, Any, None) for name in names], rename=names, gc=False)
+    blank = values()
+    fields = [("rows", list[values], []), ("context", values | None, None), ("items", values | None, None)]
+    decode: Any = msgspec.json.Decoder(msgspec.defstruct("Body", fields, gc=False)).decode
+    found: list[tuple[Any, ...]] = []
+    for data, start, end in zip(requests["body"].to_list(), bounds, bounds[1:], strict=False):
+        body, picked = decode(data), rows[start:end]
+        if body.rows:
+            found += [astuple(body.rows[row]) for row in picked]
+        else:
+            pairs = zip(astuple(body.context or blank), astuple(body.items or blank), strict=True)
+            parts = [
+                repeat(shared, len(picked)) if each is None else map(each.__getitem__, picked)
+                for shared, each in pairs
+            ]
+            found += zip(*parts, strict=True)
+    return found
+
+
+def _transpose(rows: Sequence[tuple[Any, ...]], width: int) -> Iterable[list[Any]]:
+    flat = list(chain.from_iterable(rows))
+    return (flat[index::width] for index in range(width))
+
+
+def _series(column: Column, values: list[Any]) -> pl.Series:
+    types = set(map(type, values)) - {type(None)}
+    dtype = pl.String if column.kind in ("id", "list") else pl.Float64
+    try:
+        if column.kind == "quantity" and types <= {int, float}:
+            return conform(pl.Series(column.name, values, pl.Float64).to_frame(), [column]).to_series()
+        if types <= {str} or types == {int}:
+            plain = pl.Series(column.name, values, pl.Int64 if int in types else pl.String)
+            return conform(plain.to_frame(), [column]).to_series()
+    except (InputError, TypeError, OverflowError):
+        pass  # An id beyond 64 bits, or a value that does not fit: go through them one by one.
+    return pl.Series(column.name, [_read(column, value) for value in values], dtype)
+
+
+def _read(column: Column, value: object) -> str | float | None:
+    try:
+        if column.kind == "list":
+            return column.separator.join(read_list(column, value))
+        return {"id": read_id, "quantity": read_quantity, "time": read_time}[column.kind](column, value)
+    except InputError:
+        return "" if column.kind in ("id", "list") else None
