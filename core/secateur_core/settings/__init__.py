@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     home: str = ".secateur"
     name: Annotated[str, Field(pattern=MODEL_NAME)] = "default"
     token: SecretStr | None = None
+    task: str | None = None
+    """`module:function`. A manifest alone never makes Secateur import anything."""
     data: DataSettings = Field(default_factory=DataSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     compress: CompressSettings = Field(default_factory=CompressSettings)
