@@ -1,8 +1,8 @@
-"""Settings for reading a click log."""
+"""Settings for reading a click log, and for how long stored data is kept."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from secateur_core.schema import ColumnKind
 from secateur_core.settings.section import Section
@@ -23,3 +23,6 @@ class DataSettings(Section):
     list_separator: Annotated[str, Field(min_length=1, max_length=1)] = "|"
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file in which 1,234 could be read either way."""
+    keep_versions: PositiveInt = 10
+    keep_version_days: PositiveFloat = 90
+    keep_labelled_days: PositiveFloat = 180

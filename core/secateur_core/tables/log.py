@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -88,10 +88,10 @@ def infer_plan(table: Table, settings: DataSettings) -> Plan:
         )
     with _inside(table.data):
         maybe_numbers = [name for name in features if kinds.get(name) not in ("id", "list")]
-        sample = NumberReader(settings.decimal).plain(sample, maybe_numbers)
-        plan = make_plan(sample, labels, features, roles, kinds, settings)
+        numbers = NumberReader(settings.decimal)
+        plan = make_plan(numbers.plain(sample, maybe_numbers), labels, features, roles, kinds, settings)
     say("\n".join([f"{table.data}: {rows:,} rows", *plan.describe()]))
-    return plan
+    return replace(plan, decimal=numbers.decimal)
 
 
 def _find_roles(table: Table, settings: DataSettings) -> Roles:
@@ -114,7 +114,7 @@ def _given_plan(table: Table, settings: DataSettings, columns: Sequence[Column])
 def labelled_batches(table: Table, plan: Plan, settings: DataSettings) -> Iterator[pl.DataFrame]:
     roles, names = plan.roles, [column.name for column in plan.columns]
     wanted = dict.fromkeys([*names, *filter(None, roles.model_dump().values())])
-    labels, numbers = LabelReader(), NumberReader(settings.decimal)
+    labels, numbers = LabelReader(), NumberReader(plan.decimal or settings.decimal)
     numeric = _numeric(plan.columns) + ([roles.weight] if roles.weight else [])
     for path, raw in table.batches(wanted):
         with _inside(path):

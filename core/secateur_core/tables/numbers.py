@@ -27,7 +27,7 @@ class NumberReader:
 
     def plain(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
         """`frame` with those of the named columns rewritten that hold nothing but such numbers."""
-        marks = {name: _possible_marks(frame[name]) for name in names if frame[name].dtype == pl.String}
+        marks = {name: _possible_marks(frame[name]) for name in names if not self._is_plain(frame[name])}
         proven = {found[0] for found in marks.values() if len(found) == 1}
         if self.decimal is None and len(proven) == 1:
             self.decimal = proven.pop()
@@ -45,6 +45,13 @@ class NumberReader:
                 is_number = series.str.contains(_PATTERNS[mark]).fill_null(False)
                 frame = frame.with_columns(digits.zip_with(is_number, series))
         return frame
+
+    def _is_plain(self, series: pl.Series) -> bool:
+        if series.dtype != pl.String:
+            return True
+        return (
+            self.decimal == "." and series.cast(pl.Float64, strict=False).null_count() == series.null_count()
+        )
 
 
 def _possible_marks(series: pl.Series) -> list[str]:

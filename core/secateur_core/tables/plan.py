@@ -25,6 +25,7 @@ class Plan:
     time: Column | None
     """How the time is read, whether or not it is a feature."""
     notices: tuple[str, ...] = ()
+    decimal: str | None = None
 
     def describe(self) -> list[str]:
         roles = (f"{role} {name!r}" for role, name in self.roles.model_dump().items() if name)

@@ -32,7 +32,7 @@ class TextLayout:
     separator: str
     skip_lines: int
     """The lines before the first row of data."""
-    quoted: bool
+    quote: str | None
     padded: bool
     """Whether a space follows each separator."""
 
@@ -66,7 +66,7 @@ def find_layout(path: Path, expected: Collection[str]) -> TextLayout:
         separator=separator,
         skip_lines=lines_before + has_header * (1 + sum(cell.count("\n") for cell in first)),
         # Exports that never quote leave a mark such as the one in 5" as it is.
-        quoted='"' not in text or bool(re.search(rf'(^|{mark})"', text, re.MULTILINE)),
+        quote='"' if '"' not in text or re.search(rf'(^|{mark})"', text, re.MULTILINE) else None,
         padded=len(first) > 1 and all(cell[:1] in ("", " ") for _, row in body for cell in row[1:]),
     )
 
@@ -125,7 +125,7 @@ def text_batches(path: Path, layout: TextLayout) -> Iterator[pl.DataFrame]:
             frame = pl.read_csv(
                 header + block,
                 separator=layout.separator,
-                quote_char='"' if layout.quoted else None,
+                quote_char=layout.quote,
                 schema=schema,
             )
         except pl.exceptions.PolarsError as error:
@@ -145,7 +145,7 @@ def _blocks(path: Path, layout: TextLayout) -> Iterator[tuple[int, bytes]]:
         line = layout.skip_lines + 1
         while block := file.read(_BLOCK_BYTES):
             parts = [block.removeprefix(b"\xef\xbb\xbf") if line == 1 else block, file.readline()]
-            open_quote = layout.quoted and sum(part.count(b'"') for part in parts) % 2
+            open_quote = sum(part.count(b'"') for part in parts) % 2 if layout.quote else 0
             while open_quote and len(parts) < 10_000 and (more := file.readline()):
                 parts.append(more)
                 open_quote ^= more.count(b'"') % 2
@@ -157,8 +157,7 @@ def _blocks(path: Path, layout: TextLayout) -> Iterator[tuple[int, bytes]]:
 def _find_fault(block: bytes, first_line: int, layout: TextLayout, error: Exception) -> str:
     """Polars does not say where a row is malformed, so a block that it refused is read again, slowly."""
     lines = block.decode().split("\n")
-    quoting = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=layout.separator, quoting=quoting, strict=True)
+    reader = csv.reader(lines, delimiter=layout.separator, quotechar=layout.quote, strict=True)
     line = first_line
     try:
         for row in reader:
