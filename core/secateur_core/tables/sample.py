@@ -46,7 +46,7 @@ def _stack(top: pl.DataFrame, bottom: pl.DataFrame) -> pl.DataFrame:
 
     both = pl.concat([as_text(top), as_text(bottom)])
     # Filtered text still points into its batch's buffers, and would keep every batch in memory.
-    return pl.read_ipc(both.write_ipc(None))
+    return pl.read_ipc(both.write_ipc(None).getvalue())
 
 
 class _Witness:

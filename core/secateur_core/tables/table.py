@@ -2,7 +2,7 @@
 
 import glob
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +35,12 @@ class Table:
 
     def batches(self, wanted: Collection[str]) -> Iterator[tuple[Path, pl.DataFrame]]:
         """The wanted columns, under the names that they were asked for by."""
+        for name in wanted:
+            # Polars reads these as patterns wherever a column is named.
+            if name == "*" or (name.startswith("^") and name.endswith("$")):
+                raise InputError(
+                    f"A column cannot be called {name!r}. Rename it, or leave it out with --drop."
+                )
         for path in self.files:
             with _reading(path):
                 for frame in self._read(path, wanted):
@@ -44,20 +50,18 @@ class Table:
     def _read(self, path: Path, wanted: Collection[str]) -> Iterator[pl.DataFrame]:
         if _is_parquet(path):
             rows = _scan_parquet(path)
-            names = rows.collect_schema().names()
-            chosen = rows.select(_picks({name: names.index(find_name(name, names, path)) for name in wanted}))
+            chosen = rows.select(_picks(wanted, rows.collect_schema().names(), path))
             for start in range(0, rows.select(pl.len()).collect().item(), BATCH_ROWS):
                 yield chosen.slice(start, BATCH_ROWS).collect()
         else:
             layout = find_layout(path, self._expected)
-            picks = _picks({name: layout.names.index(find_name(name, layout.names, path)) for name in wanted})
+            picks = _picks(wanted, layout.names, path)
             for frame in text_batches(path, layout):
                 yield frame.select(picks)
 
 
-def _picks(positions: Mapping[str, int]) -> list[pl.Expr]:
-    # By position, since Polars would read a name such as `*` or `^a$` as a pattern.
-    return [pl.nth(position).alias(name) for name, position in positions.items()]
+def _picks(wanted: Collection[str], names: Sequence[str], path: Path) -> list[pl.Expr]:
+    return [pl.nth(names.index(find_name(name, names, path))).alias(name) for name in wanted]
 
 
 def find_files(data: str | Path) -> list[Path]:
