@@ -46,6 +46,8 @@ REFUSALS = {
         respell(ROWS, "price", lambda cell: f"{int(float(cell)) % 9 + 1},234"), separator=";"
     ),
     "A column cannot be called '[*]'": as_text(ROWS, [*HEADER[:-1], "*"]),
+    "CR alone": as_text(ROWS, newline="\r"),
+    "'price' seems to hold quantities, but '[$]": as_text(respell(ROWS, "price", lambda cell: "$" + cell)),
     "not UTF-8": CLEAN.replace("u1,", "é,").encode("cp1252"),
     "No column is left": as_text([[row[0], "x"] for row in ROWS], ["click", "shop"]),
 }

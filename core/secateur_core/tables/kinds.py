@@ -15,6 +15,7 @@ from secateur_core.tables.numbers import filled
 _ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "hash", "zip", "sku", "user", "item"}
 _QUANTITY_WORDS = {"count", "cnt", "num", "n", "total", "price", "amount", "age", "duration", "cents"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "epoch"}
+_DECORATED_NUMBER = r"^[\W]{0,3}[0-9,]+[.,][0-9]+ ?[^0-9]{0,4}$"
 _YEARS_1995_TO_2050 = (7.9e8, 2.53e9)
 _DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y")
 _NAMED_DAYS = ("%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
@@ -45,6 +46,11 @@ def infer_column(series: pl.Series, labels: np.ndarray, settings: DataSettings) 
     fractions = (numbers.is_finite() & (numbers != numbers.floor())).sum()
     if fractions > 10 * numbers.null_count() and not cells.str.contains(r"^-?0[0-9]").any():
         return Column(name, "quantity")
+    if numbers.has_nulls() and cells.n_unique() > 100 and cells.str.contains(_DECORATED_NUMBER).all():
+        raise InputError(
+            f"Column {name!r} seems to hold quantities, but {cells.filter(numbers.is_null())[0]!r} is not a "
+            "plain number. Write it as one, or make the column an id in data.columns."
+        )
     if cells.str.contains(r"^(0|-?[1-9][0-9]{0,14})(\.0+)?$").all():
         quantity = Column(name, "quantity")
         if _is_count(conform_series(text, quantity), labels):

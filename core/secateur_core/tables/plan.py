@@ -14,6 +14,7 @@ from secateur_core.schema import Column, ColumnKind
 from secateur_core.settings.data import DataSettings
 from secateur_core.tables.kinds import infer_column, is_rising, time_column
 from secateur_core.tables.names import listed
+from secateur_core.tables.sample import own_random
 
 _GIVEAWAY_AUC = 0.999
 
@@ -93,7 +94,7 @@ def _gives_label_away(cells: pl.Series, labels: np.ndarray) -> bool:
             return True
         cells = cells.fill_null(-np.inf)
     # Click rates are learnt on one half and judged on the other, or any rare id would seem to tell.
-    first = np.random.default_rng(0).random(len(labels)) < 0.5
+    first = own_random("halves").random(len(labels)) < 0.5
     rows = pl.DataFrame({"value": cells, "label": labels})
     rates = rows.filter(first).group_by("value").agg(rate=pl.col("label").mean())
     judged = rows.filter(~first).join(rates, on="value", how="left")

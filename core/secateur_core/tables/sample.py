@@ -12,13 +12,18 @@ from secateur_core.values import NO_NUMBER
 SAMPLE_ROWS = 100_000
 
 
+def own_random(purpose: str, seed: int = 0) -> np.random.Generator:
+    """A log that was itself made up from this seed must not meet the same draws again."""
+    return np.random.default_rng([seed, *purpose.encode()])
+
+
 def take_sample(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
     """Rows drawn evenly from all batches, in their order, and how many rows there were.
 
     One row in a million can show that a column is not constant, or not numeric. The first such row of each
     column is always in the sample.
     """
-    random = np.random.default_rng(0)
+    random = own_random("sample")
     sample, draws, rows = pl.DataFrame(), np.empty(0), 0
     witness = _Witness()
     for batch in batches:

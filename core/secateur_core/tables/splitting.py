@@ -11,6 +11,7 @@ from secateur_core.errors import InputError
 from secateur_core.settings.data import DataSettings
 from secateur_core.splits import LABEL, SPLIT_NAMES, TIME, Splits
 from secateur_core.tables.log import infer_plan, labelled_batches, open_labelled, write_parts
+from secateur_core.tables.sample import own_random
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 500_000
@@ -54,7 +55,7 @@ def load_splits(
 
 
 def _with_draws(batches: Iterator[pl.DataFrame], seed: int) -> Iterator[pl.DataFrame]:
-    random = np.random.default_rng(seed)
+    random = own_random("split", seed)
     for batch in batches:
         yield batch.with_columns(pl.Series(_DRAW, random.random(batch.height)))
 

@@ -48,6 +48,8 @@ def find_layout(path: Path, expected: Collection[str]) -> TextLayout:
     text = (head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]).decode("utf-8-sig")
     if not text.strip():
         raise InputError(f"{path} is empty." if len(head) < _HEAD_BYTES else f"{path} has a line over 1 MB.")
+    if "\r" in text.strip() and "\n" not in text.strip():
+        raise InputError(f"{path} ends its lines with CR alone. Save it with Unix or Windows line ends.")
     readings = {separator: _rows(text, separator) for separator in _SEPARATORS}
     wanted = set(map(folded, expected))
     separator = max(readings, key=lambda separator: _fit(readings[separator], wanted))
@@ -131,7 +133,7 @@ def text_batches(path: Path, layout: TextLayout) -> Iterator[pl.DataFrame]:
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{path}, {_find_fault(block, line, layout, error)}") from None
         if layout.padded:
-            frame = frame.select(pl.all().str.strip_chars(" "))
+            frame = frame.select(pl.all().str.strip_prefix(" "))
         if not frame.to_series().str.contains(r"\S").fill_null(False).all():
             frame = frame.filter(filled)
         yield frame.rename(dict(zip(schema, layout.names, strict=True)))
