@@ -1,3 +1,215 @@
+"""`train` and `compress`."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from secateur.cli import common
+from secateur_core.errors import InputError
+
+if TYPE_CHECKING:
+    from secateur_core.manifest import Manifest
+    from secateur_core.registry import Registry
+    from secateur_core.settings import Settings
+
 app = typer.Typer()
+
+_DATA_HELP = "The click log: CSV, TSV or Parquet, or a folder or glob of such files."
+Valid = Annotated[str | None, typer.Option(help="Validation rows, in place of a share of DATA.")]
+Test = Annotated[str | None, typer.Option(help="Test rows, in place of a share of DATA.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
+
+
+def _method_option(text: str) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Pruning methods")
+
+
+@app.command()
+def train(
+    data: Annotated[str, typer.Argument(help=_DATA_HELP)],
+    label: common.Label = None,
+    arch: common.Arch = None,
+    valid: Valid = None,
+    test: Test = None,
+    time: common.Time = None,
+    unit: common.Unit = None,
+    weight: common.Weight = None,
+    drop: common.Drop = None,
+    seed: common.Seed = None,
+    device: Device = None,
+    home: common.Home = None,
+    name: common.Name = None,
+    as_json: common.Json = False,
+) -> None:
+    """Train a dense parent on a click log, and register it."""
+    settings, registry = common.open_home(
+        home,
+        name,
+        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None},
+        train={"arch": arch, "seed": seed, "device": device},
+    )
+    parent = _train(registry, settings, data, valid, test)
+    common.answer(as_json, {"version": parent.version, "test": parent.test}, _describe_parent(parent))
+
+
+@app.command()
+def compress(
+    data: Annotated[
+        str | None, typer.Argument(help=f"{_DATA_HELP} Without it, the parent's own rows.")
+    ] = None,
+    label: common.Label = None,
+    parent: Annotated[str | None, typer.Option(help="The dense version to compress (the newest).")] = None,
+    task: Annotated[str | None, typer.Option(help="module:function that returns a secateur.Task.")] = None,
+    budget: common.Budget = None,
+    goal: common.Goal = None,
+    rate: Annotated[str | None, typer.Option(help="Remove this share of the parameters; no search.")] = None,
+    latency_ms: Annotated[
+        float | None, typer.Option(help="Take the mildest model that is this fast.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column never to drop, or *. May be repeated.")
+    ] = None,
+    cluster: Annotated[str | None, typer.Option(help="A Dask scheduler to run scans and trials on.")] = None,
+    arch: common.Arch = None,
+    valid: Valid = None,
+    test: Test = None,
+    time: common.Time = None,
+    unit: common.Unit = None,
+    weight: common.Weight = None,
+    drop: common.Drop = None,
+    seed: common.Seed = None,
+    device: Device = None,
+    compare: Annotated[
+        bool, _method_option("Run every criterion side by side, and register nothing.")
+    ] = False,
+    criterion: Annotated[
+        str | None, _method_option("magnitude, gradient, l1, l2, entropy or combined.")
+    ] = None,
+    method: Annotated[str | None, _method_option("structured, unstructured, rigl or sr-ste.")] = None,
+    pattern: Annotated[str | None, _method_option("N:M sparsity, such as 2:4.")] = None,
+    allocation: Annotated[str | None, _method_option("How the rate is shared among the layers.")] = None,
+    protect: Annotated[list[str] | None, _method_option("A layer to leave whole. May be repeated.")] = None,
+    schedule: Annotated[str | None, _method_option("gradual or one-shot.")] = None,
+    recovery: Annotated[str | None, _method_option("Distillation or plain finetuning.")] = None,
+    epochs: Annotated[float | None, _method_option("Epochs of recovery for each trial.")] = None,
+    learning_rate: Annotated[float | None, _method_option("The learning rate of recovery.")] = None,
+    home: common.Home = None,
+    name: common.Name = None,
+    as_json: common.Json = False,
+) -> None:
+    """Find the cheapest model that is provably as good as its parent, and register it."""
+    settings, registry = common.open_home(
+        home,
+        name,
+        task=task,
+        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None},
+        train={"arch": arch, "seed": seed, "device": device},
+        compress={
+            "budget": budget,
+            "goal": goal,
+            "rate": rate,
+            "latency_ms": latency_ms,
+            "keep": keep or None,
+            "cluster": cluster,
+        },
+        prune={
+            "criterion": criterion,
+            "method": method,
+            "pattern": pattern,
+            "allocation": allocation,
+            "protect": protect or None,
+            "schedule": schedule,
+            "recovery": recovery,
+            "epochs": epochs,
+            "learning_rate": learning_rate,
+        },
+    )
+    if task and data:
+        raise InputError("Give DATA or --task, not both: a task brings its own rows.")
+    if not data and (valid or test or arch):
+        raise InputError(
+            "--valid, --test and --arch need DATA. Without it, the parent's stored rows are used."
+        )
+    from secateur import jobs
+    from secateur_core.console import say
+
+    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
+        splits = None
+        if parent:
+            dense = registry.manifest(parent)
+            if data:
+                from secateur.fresh_rows import load_fresh_splits
+
+                splits = load_fresh_splits(registry, dense, settings, data, Path(scratch), valid, test)
+        elif task:
+            from secateur_compress.modules.jobs import register_task
+
+            dense = register_task(registry, task, settings)
+        elif data:
+            dense = _train(registry, settings, data, valid, test)
+            say(_describe_parent(dense))
+        else:
+            dense = registry.newest_parent()
+        if compare:
+            from secateur_compress.modules.jobs import compare_parent
+
+            comparison = compare_parent(registry, dense, settings)
+            common.answer(as_json, comparison.model_dump(mode="json"), comparison.text)
+        else:
+            _announce(registry, jobs.compress(registry, dense, settings, splits=splits), as_json)
+
+
+def _train(
+    registry: "Registry", settings: "Settings", data: str, valid: str | None, test: str | None
+) -> "Manifest":
+    from secateur_core.tables import load_splits
+
+    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
+        splits = load_splits(
+            data, settings.data, Path(scratch), valid=valid, test=test, seed=settings.train.seed
+        )
+        # Only now, so that a bad file is refused without waiting for torch to load.
+        from secateur_compress.ranking.jobs import train_parent
+
+        return train_parent(registry, splits, settings)
+
+
+def _describe_parent(parent: "Manifest") -> str:
+    return (
+        f"{parent.version}: dense {parent.architecture}, "
+        f"test AUC {parent.test['auc']:.4f}, log loss {parent.test['log_loss']:.4f}"
+    )
+
+
+def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
+    from secateur_core.manifest import REPORT
+    from secateur_core.rollout import RolloutLog
+
+    assert child.gate is not None
+    figures, report = child.figures, registry.file(child, REPORT)
+    if not child.gate.passed:
+        standing = "It failed the gate, and takes no traffic."
+    elif RolloutLog(registry).adopt_first(child.version):
+        standing = "It takes all traffic. Serve it with `secateur serve`."
+    else:
+        standing = f"The rollout is unchanged. Ramp it up with `secateur rollout start {child.version}`."
+    result = {
+        "version": child.version,
+        "parent": child.parent,
+        **figures.model_dump(
+            include={"speedup", "size_ratio", "onnx_bytes", "vocabulary_bytes", "latency_ms"}
+        ),
+        "gate": child.gate.model_dump(mode="json"),
+        "notes": child.notes,
+        "report": str(report),
+    }
+    lines = (
+        f"{child.version}: {figures.speedup:.1f}× faster and {figures.size_ratio:.1f}× smaller than {child.parent}.",
+        child.gate.reason,
+        *child.notes,
+        f"Report: {report}",
+        standing,
+    )
+    common.answer(as_json, result, "\n".join(lines))

@@ -27,6 +27,8 @@ class CompressSettings(Section):
     """A fixed rate, in place of the search."""
     latency_ms: PositiveFloat | None = None
     """Take the mildest model that is this fast, in place of the boldest that the budget allows."""
+    keep: tuple[str, ...] = ()
+    """Columns of a built-in ranker that are never dropped; `*` for all."""
     trials: PositiveInt = 6
     effort: PositiveFloat = 1.0
     """Scales the time spent on recovery."""

@@ -1,0 +1,130 @@
+"""Train, compress or recalibrate a built-in ranker, and register the result. No rollout is touched."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import polars as pl
+import torch
+from scipy.special import logit
+
+from secateur_compress import pipeline
+from secateur_compress.export import SAMPLE_ROWS, export_onnx, write_sample
+from secateur_compress.latency import measure
+from secateur_compress.ranking.calibration import fit_calibration
+from secateur_compress.ranking.features import fit_schema
+from secateur_compress.ranking.lowering import lower
+from secateur_compress.ranking.models import Parent
+from secateur_compress.ranking.network import Network, Scores
+from secateur_compress.ranking.rows import HeldOut, Shards
+from secateur_compress.ranking.subject import RankerSubject
+from secateur_compress.ranking.training import train_network
+from secateur_compress.ranking.weights import load_network, save_network
+from secateur_core.console import say
+from secateur_core.encoder import Encoder
+from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
+from secateur_core.quality import auc, log_loss
+from secateur_core.registry import Registry
+from secateur_core.schema import IDS, SCORE
+from secateur_core.scorer import Scorer
+from secateur_core.settings import Settings
+from secateur_core.splits import SPLIT_NAMES, TIME, Splits
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="secateur-") as folder:
+        yield Path(folder)
+
+
+def load_parent(registry: Registry, manifest: Manifest) -> Network:
+    """A version's module, which maps `ids` to logits."""
+    return load_network(registry.file(manifest, WEIGHTS))
+
+
+def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Manifest:
+    schema = fit_schema(splits.train, splits.columns)
+    valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
+    valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
+    with _scratch() as scratch, _scratch() as folder:
+        shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.train.seed))
+        say(f"Training {settings.train.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
+        network = train_network(schema, shards, valid_ids, valid.outcomes, settings.train)
+
+        export_onnx(Scores(network), {IDS: valid_ids}, folder / MODEL, output=SCORE)
+        save_network(network, folder / WEIGHTS)
+        write_sample({IDS: valid_ids[:SAMPLE_ROWS]}, folder)
+        (folder / SCHEMA).write_bytes(schema.to_json())
+        for name in SPLIT_NAMES:
+            getattr(splits, name).sink_parquet(folder / f"{name}.parquet")
+        scores, outcomes = Scorer.from_folder(folder).score_frame(test.frame), test.outcomes
+        description = Description(
+            kind="ranker",
+            architecture=settings.train.arch,
+            roles=splits.roles,
+            trained_on=_trained_on(splits),
+            seed=settings.train.seed,
+            test={
+                "auc": auc(outcomes.labels, scores, outcomes.weights),
+                "log_loss": log_loss(outcomes.labels, scores, outcomes.weights),
+            },
+            figures=measure(folder),
+        )
+        return registry.register(description, folder)
+
+
+def compress_parent(
+    registry: Registry,
+    parent: Manifest,
+    settings: Settings,
+    *,
+    splits: Splits | None = None,
+    start_rate: float | None = None,
+    max_rate: float | None = None,
+) -> Manifest:
+    """Search and gate on `splits`, or on the rows stored with the parent."""
+    network = load_parent(registry, parent)
+    assert isinstance(network, Parent)
+    splits = splits or registry.splits(parent)
+    valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
+    with _scratch() as folder:
+        for name in (MODEL, SCHEMA, SAMPLE):
+            shutil.copyfile(registry.file(parent, name), folder / name)
+        shards = Shards(
+            splits.train, registry.schema(parent), folder, np.random.default_rng(settings.train.seed)
+        )
+        identity = parent.files[WEIGHTS], settings.train, valid.frame.hash_rows().sum(), shards.counts.sum()
+        fingerprint = hashlib.sha256(repr((*identity, start_rate, max_rate)).encode()).hexdigest()
+        subject = RankerSubject(network, folder, shards, valid, test, settings, fingerprint)
+        with pipeline.resumable(registry.store.scratch, subject, settings.compress) as workdir:
+            outcome = pipeline.run(subject, settings.compress, workdir, start_rate, max_rate)
+            return pipeline.register(registry, parent, outcome, trained_on=_trained_on(splits, parent))
+
+
+def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
+    """The same model, with its scores fitted to the click rate of `rows`. Their order does not change."""
+    held_out = HeldOut.collect(rows.lazy(), "calibration")
+    scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
+    logits = logit(scores.astype(float).clip(1e-7, 1 - 1e-7))
+    slope, shift = fit_calibration(logits, held_out.outcomes.labels, held_out.outcomes.weights)
+    network = load_parent(registry, manifest)
+    network.calibration.mul_(slope).add_(torch.tensor([0.0, shift]))
+    with _scratch() as folder:
+        for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
+            shutil.copyfile(registry.file(manifest, name), folder / name)
+        onnx.save(lower(network), folder / MODEL)
+        save_network(network, folder / WEIGHTS)
+        note = f"{manifest.version}, recalibrated on {len(rows):,} rows."
+        changes = {"parent": manifest.dense_version, "frontier": (), "notes": (note,)}
+        return registry.register(manifest.model_copy(update=changes), folder)
+
+
+def _trained_on(splits: Splits, ancestor: Manifest | None = None) -> TrainedOn:
+    rows, until = splits.train.select(pl.len(), pl.col(TIME).max()).collect(engine="streaming").row(0)
+    times = until, ancestor.trained_on.until if ancestor else None
+    return TrainedOn(rows=rows, until=max((time for time in times if time is not None), default=None))

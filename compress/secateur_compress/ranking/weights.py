@@ -1,0 +1,34 @@
+"""A ranker's weights on disk, with its shape beside them as data."""
+
+from pathlib import Path
+
+import msgspec
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+
+from secateur_compress.ranking.compact import Compact
+from secateur_compress.ranking.models import ARCHITECTURES
+from secateur_compress.ranking.network import Network, Shape
+from secateur_core.formats import require_format
+
+FORMAT = 1
+
+
+class _Header(msgspec.Struct):
+    format: int
+    shape: Shape
+
+
+def save_network(network: Network, path: Path) -> None:
+    header = msgspec.json.encode(_Header(FORMAT, network.shape)).decode()
+    path.write_bytes(save(network.state_dict(), {"secateur": header}))
+
+
+def load_network(path: Path) -> Network:
+    with safe_open(path, "pt") as file:
+        header = file.metadata()["secateur"].encode()
+    require_format(header, FORMAT, "The weights file")
+    shape = msgspec.json.decode(header, type=_Header).shape
+    network = {**ARCHITECTURES, "compact": Compact}[shape.architecture](shape)
+    network.load_state_dict(load_file(path))
+    return network.eval()

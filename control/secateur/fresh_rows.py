@@ -1,0 +1,45 @@
+"""A new log for a parent that exists already."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from secateur_core.console import say
+from secateur_core.manifest import Manifest
+from secateur_core.registry import Registry
+from secateur_core.settings import Settings
+from secateur_core.splits import LABEL, TIME, Splits
+from secateur_core.tables import load_splits
+
+_KEY = "__key__"
+
+
+def load_fresh_splits(
+    registry: Registry,
+    parent: Manifest,
+    settings: Settings,
+    data: str,
+    workdir: Path,
+    valid: str | None,
+    test: str | None,
+) -> Splits:
+    """Read the log as the parent read its own, and hold out no row that the parent trained on."""
+    old = registry.splits(parent)
+    roles = old.roles.model_dump() | settings.data.model_dump(exclude_none=True)
+    reading = settings.data.model_copy(update={role: roles[role] for role in old.roles.model_dump()})
+    new = load_splits(data, reading, workdir, valid=valid, test=test, seed=parent.seed, columns=old.columns)
+
+    names = [column.name for column in old.columns] + [LABEL, TIME]
+    key = pl.struct(pl.selectors.by_name(names)).hash().alias(_KEY)
+    # A row that was held out before and trained on as well is one that recurs, and may be held out again.
+    recurring = pl.concat([old.valid.select(key), old.test.select(key)])
+    trained = old.train.select(key).join(recurring, on=_KEY, how="anti")
+
+    def untrained(rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
+        kept = rows.with_columns(key).join(trained, on=_KEY, how="anti", maintain_order="left").collect()
+        if removed := rows.select(pl.len()).collect().item() - len(kept):
+            say(f"  left out {removed:,} {name} rows that {parent.version} trained on")
+        return kept.drop(_KEY).lazy()
+
+    return replace(new, valid=untrained(new.valid, "validation"), test=untrained(new.test, "test"))
