@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from secateur_core.manifest import MANIFEST, Manifest
 from secateur_core.registry import Registry
 from secateur_core.rollout import Rollout, RolloutLog
+from secateur_core.settings import Settings
 from secateur_core.settings.data import DataSettings
 
 _DAY = 86_400
 # A version's claim outlives it, so that its number is never given to another model.
-_CLAIM = "claim"
+_CLAIM = "/claim"
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,20 @@ def versions_to_keep(
     return kept | {manifest.dense_version for manifest in manifests if manifest.version in kept}
 
 
-def clean(registry: Registry, settings: DataSettings, *, dry_run: bool = False) -> Removed:
+def clean(registry: Registry, settings: Settings, *, dry_run: bool = False) -> Removed:
     """Apply the policy to one model. If it is interrupted, a later run finishes the work."""
     store = registry.store
     leftovers = _leftovers(registry)
-    versions = _expired_versions(registry, settings)
+    versions = _expired_versions(registry, settings.data)
+    sizes = store.sizes(f"{registry.prefix}/versions")
     if not dry_run:
-        versions = _withdraw(registry, versions, settings)
-    doomed = _expired_labelled(registry, settings)
+        versions = _withdraw(registry, versions, settings.data)
+    doomed = _expired_labelled(registry, settings.loop.history)
     labelled_files = len(doomed)
-    for version in (*versions, *leftovers):
-        doomed |= store.sizes(registry.key(version, "").rstrip("/"))
-        doomed.pop(registry.key(version, _CLAIM), None)
+    folders = tuple(registry.key(version, "") for version in (*versions, *leftovers))
+    doomed |= {
+        key: size for key, size in sizes.items() if key.startswith(folders) and not key.endswith(_CLAIM)
+    }
     if not dry_run:
         for key in doomed:
             store.delete(key)
@@ -115,11 +118,11 @@ def _leftovers(registry: Registry) -> list[str]:
     ]
 
 
-def _expired_labelled(registry: Registry, settings: DataSettings) -> dict[str, int]:
+def _expired_labelled(registry: Registry, history: float) -> dict[str, int]:
     sizes = registry.store.sizes(f"{registry.prefix}/labelled")
     ends = {
         key: int(match[1]) / 1e6 for key in sizes if (match := re.search(r"/\d+-(\d+)-\d+\.parquet$", key))
     }
     # Counted back from the newest rows, so that a model whose traffic has stopped keeps its last months.
-    horizon = min(registry.clock(), max(ends.values(), default=0)) - settings.keep_labelled_days * _DAY
+    horizon = min(registry.clock(), max(ends.values(), default=0)) - history
     return {key: sizes[key] for key, end in ends.items() if end < horizon}

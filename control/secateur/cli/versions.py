@@ -64,7 +64,7 @@ def clean(
     from secateur import retention
 
     settings, registry = open_home(home, name)
-    removed = retention.clean(registry, settings.data, dry_run=dry_run)
+    removed = retention.clean(registry, settings, dry_run=dry_run)
     text = (
         f"{'Would delete' if dry_run else 'Deleted'} {', '.join(removed.versions) or 'no version'} and "
         f"{removed.labelled_files:,} files of labelled rows: {removed.size / 1e6:,.1f} MB."

@@ -25,4 +25,3 @@ class DataSettings(Section):
     """The decimal mark, for a file in which 1,234 could be read either way."""
     keep_versions: PositiveInt = 10
     keep_version_days: PositiveFloat = 90
-    keep_labelled_days: PositiveFloat = 180

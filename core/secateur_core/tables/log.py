@@ -40,7 +40,7 @@ def read_log(
 ) -> Log:
     """A whole labelled log, kept in `workdir`. With `columns`, those are read and nothing is inferred."""
     table = open_labelled(data, settings)
-    plan = infer_plan(table, settings) if columns is None else _given_plan(table, settings, columns)
+    plan = plan_for(table, settings, columns)
     parts = write_parts(labelled_batches(table, plan, settings), workdir, table.data)
     return Log(plan.columns, plan.roles, pl.scan_parquet(parts, glob=False))
 
@@ -67,7 +67,11 @@ def open_labelled(data: str | Path, settings: DataSettings) -> Table:
     return table
 
 
-def infer_plan(table: Table, settings: DataSettings) -> Plan:
+def plan_for(table: Table, settings: DataSettings, columns: Sequence[Column] | None) -> Plan:
+    return _infer_plan(table, settings) if columns is None else _given_plan(table, settings, columns)
+
+
+def _infer_plan(table: Table, settings: DataSettings) -> Plan:
     """Decide what the columns are, and say so."""
     roles = _find_roles(table, settings)
     kinds = {table.find(name): kind for name, kind in settings.columns.items()}
@@ -79,8 +83,7 @@ def infer_plan(table: Table, settings: DataSettings) -> Plan:
         raise InputError(f"{table.data} has no rows.")
     with _inside(table.data):
         labels = LabelReader().read(sample[roles.label]).to_numpy()
-    if rows < FEWEST_ROWS:
-        raise InputError(f"{table.data} has too few rows: {rows:,}, where at least {FEWEST_ROWS} are needed.")
+    require_enough(rows, table.data)
     if labels.min() == labels.max():
         raise InputError(
             f"The label {roles.label!r} has one class only: {'every' if labels[0] else 'no'} row of "
@@ -92,6 +95,11 @@ def infer_plan(table: Table, settings: DataSettings) -> Plan:
         plan = make_plan(numbers.plain(sample, maybe_numbers), labels, features, roles, kinds, settings)
     say("\n".join([f"{table.data}: {rows:,} rows", *plan.describe()]))
     return replace(plan, decimal=numbers.decimal)
+
+
+def require_enough(rows: int, source: str) -> None:
+    if rows < FEWEST_ROWS:
+        raise InputError(f"{source} has too few rows: {rows:,}, where at least {FEWEST_ROWS} are needed.")
 
 
 def _find_roles(table: Table, settings: DataSettings) -> Roles:

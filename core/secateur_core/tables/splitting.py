@@ -1,6 +1,6 @@
 """A log as training, validation and test rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,10 @@ import polars as pl
 
 from secateur_core.console import say
 from secateur_core.errors import InputError
+from secateur_core.schema import Column
 from secateur_core.settings.data import DataSettings
 from secateur_core.splits import LABEL, SPLIT_NAMES, TIME, Splits
-from secateur_core.tables.log import infer_plan, labelled_batches, open_labelled, write_parts
+from secateur_core.tables.log import labelled_batches, open_labelled, plan_for, require_enough, write_parts
 from secateur_core.tables.sample import own_random
 
 HELD_OUT_SHARE = 0.1
@@ -26,13 +27,15 @@ def load_splits(
     valid: str | Path | None = None,
     test: str | Path | None = None,
     seed: int = 0,
+    columns: Sequence[Column] | None = None,
 ) -> Splits:
     """Read a log into `workdir`, and hold out a tenth of it for each split that has no file of its own.
 
-    Rows keep the order of the files. Memory does not grow with their number.
+    Rows keep the order of the files. Memory does not grow with their number. With `columns`, those are
+    read and nothing is inferred.
     """
     table = open_labelled(data, settings)
-    plan = infer_plan(table, settings)
+    plan = plan_for(table, settings, columns)
     parts = {
         name: write_parts(
             labelled_batches(open_labelled(source, settings), plan, settings), workdir, str(source)
@@ -64,7 +67,9 @@ def _split(parts: list[Path], held_out: list[str], by_time: bool) -> dict[str, l
     """Order the rows by time, and equal times by chance. The last rows go to the first of `held_out`."""
     time = pl.col(TIME).fill_null(-np.inf) if by_time else pl.lit(0.0)
     rows = pl.scan_parquet(parts, glob=False)
-    size = min(round(rows.select(pl.len()).collect().item() * HELD_OUT_SHARE), MOST_HELD_OUT)
+    count = rows.select(pl.len()).collect().item()
+    require_enough(count, "The log")
+    size = min(round(count * HELD_OUT_SHARE), MOST_HELD_OUT)
     keys = rows.select(time=time, draw=pl.col(_DRAW))
     last = keys.top_k(size * len(held_out), by=["time", "draw"]).collect(engine="streaming")
     cuts = last.sort("time", "draw", descending=True)[size - 1 :: size].rows()

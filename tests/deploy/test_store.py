@@ -1,0 +1,84 @@
+"""A folder and a bucket behave alike."""
+
+import pickle
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from tests.support.models import register_ranker
+
+from secateur_core.errors import InputError, StoreError
+from secateur_core.registry import Registry
+from secateur_core.scorer import Scorer
+from secateur_core.store import Store
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store(request, minio, tmp_path):
+    return Store(tmp_path / "home" if request.param == "folder" else f"s3://home/{secrets.token_hex(4)}")
+
+
+def test_an_empty_home_reads_as_empty_and_is_not_made(store):
+    assert (store.get("a/b"), store.sizes("a"), store.folders("a")) == (None, {}, [])
+    store.delete("a/b")
+    with pytest.raises(StoreError, match="a/b is missing"):
+        store.path("a/b")
+    assert not store.scratch.exists()
+
+
+def test_keys_are_written_listed_and_deleted(store, tmp_path):
+    large = tmp_path / "large"
+    large.write_bytes(secrets.token_bytes(6 << 20))
+    store.put("a/2/large", large)
+    store.put("a/1/x", b"old")
+    store.put("a/1/x", b"x")
+    store.put("ab/other", b"")
+    assert list(store.sizes("a").items()) == [("a/1/x", 1), ("a/2/large", 6 << 20)]
+    assert list(store.sizes("a", after="a/1/x")) == ["a/2/large"]
+    assert store.folders("a") == ["1", "2"]
+    assert store.path("a/2/large").read_bytes() == large.read_bytes()
+    store.delete("a/2/large")
+    assert store.folders("a") == ["1"]
+    assert pickle.loads(pickle.dumps(store)).get("a/1/x") == b"x"
+
+
+def test_a_key_written_anew_is_not_read_from_the_cache(store):
+    for content in (b"one", b"two"):
+        store.put("key", content)
+        assert store.path("key").read_bytes() == content
+
+
+def test_of_racing_writers_exactly_one_wins(store):
+    with ThreadPoolExecutor(8) as pool:
+        for key in (f"race/{number}" for number in range(15)):
+            won = list(pool.map(store.create, [key] * 8, [b"%d" % writer for writer in range(8)]))
+            assert sum(won) == 1
+            assert store.get(key) == b"%d" % won.index(True)
+
+
+def test_a_version_is_registered_and_scores(store):
+    registry = Registry(store)
+    manifest = register_ranker(registry)
+    scores = Scorer.from_registry(registry, "v1").score_rows(manifest.known_answers.rows)
+    assert scores.tolist() == list(manifest.known_answers.outputs)
+
+
+def test_without_keys_no_client_is_made(minio, monkeypatch):
+    monkeypatch.setattr("secateur_core.s3.S3Store", None)
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
+        Store("s3://home/x")
+
+
+def test_a_wrong_key_or_bucket_is_an_error_and_not_an_empty_home(minio, monkeypatch):
+    with pytest.raises(StoreError, match="s3://absent"):
+        Store("s3://absent").folders("models")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    with pytest.raises(StoreError, match="403") as refusal:
+        Store("s3://home/x").get("key")
+    assert "not-the-secret" not in str(refusal.value)
+
+
+def test_another_scheme_is_not_taken_for_a_folder():
+    with pytest.raises(InputError, match="gs://bucket"):
+        Store("gs://bucket")
