@@ -1,3 +1,20 @@
 """Keeps a ranking model cheap and accurate in production."""
 
+from typing import TYPE_CHECKING, Any
+
 import secateur_core  # noqa: F401  (switches telemetry off before onnxruntime and BentoML load)
+from secateur_core.errors import InputError, SecateurError
+
+if TYPE_CHECKING:
+    from secateur.api import Feature, Result, Task, compare, compress, load, save
+
+__all__ = ["Feature", "InputError", "Result", "SecateurError", "Task", "compare", "compress", "load", "save"]
+
+
+def __getattr__(name: str) -> Any:
+    """The Python interface needs torch, which the command line should not wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'secateur' has no attribute {name!r}")
+    from secateur import api
+
+    return getattr(api, name)

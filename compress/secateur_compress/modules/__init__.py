@@ -1,0 +1,1 @@
+"""Pruning of any PyTorch module: criteria, methods, recovery and the stored form."""

@@ -1,0 +1,144 @@
+"""Register, compress, refresh or recalibrate a user's model, or prune a built-in one by another method."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+import polars as pl
+from scipy.special import logit
+
+from secateur_compress import pipeline
+from secateur_compress.modules import graph, storage
+from secateur_compress.modules.compare import Comparison, compare
+from secateur_compress.modules.parents import ARCHITECTURE, described, new_parent, quality
+from secateur_compress.modules.problem import Problem, export, tensor_problem
+from secateur_compress.modules.rankers import built_in_ranker, ranker_problem, stored_ranker
+from secateur_compress.modules.refresh import refreshed
+from secateur_compress.modules.subject import ModuleSubject
+from secateur_compress.modules.task import Task, load_task
+from secateur_compress.modules.training import seeded
+from secateur_compress.ranking.calibration import fit_calibration
+from secateur_compress.ranking.jobs import _scratch, _trained_on, load_parent
+from secateur_compress.ranking.rows import HeldOut
+from secateur_core.errors import InputError
+from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
+from secateur_core.registry import Registry
+from secateur_core.scorer import Scorer
+from secateur_core.settings import Settings
+from secateur_core.splits import Splits
+
+
+def register_task(registry: Registry, name: str, settings: Settings) -> Manifest:
+    with _scratch() as folder:
+        parent = new_parent(load_task(name), folder, settings.train.seed)
+        return register_once(registry, parent.description.model_copy(update={"task": name}), folder)
+
+
+def register_once(registry: Registry, parent: Description, folder: Path) -> Manifest:
+    """A parent that is the newest one already is not stored again."""
+    facts = {"task", "trained_on", "test"}
+    for newest in [manifest for manifest in registry.manifests() if manifest.parent is None][-1:]:
+        if newest.model_dump(include=facts) == parent.model_dump(include=facts) and all(
+            registry.file(newest, name).read_bytes() == (folder / name).read_bytes()
+            for name in newest.files.keys() & {WEIGHTS, SCHEMA}
+        ):
+            return newest
+    return registry.register(parent, folder)
+
+
+def compress_parent(
+    registry: Registry,
+    parent: Manifest,
+    settings: Settings,
+    *,
+    splits: Splits | None = None,
+    start_rate: float | None = None,
+    max_rate: float | None = None,
+) -> Manifest:
+    with _opened(registry, parent, settings, splits) as (problem, folder):
+        subject = ModuleSubject(problem, settings, folder)
+        with pipeline.resumable(registry.store.scratch, subject, subject.compress) as workdir:
+            outcome = subject.explained(
+                pipeline.run(subject, subject.compress, workdir, start_rate, max_rate)
+            )
+            trained_on = _trained_on(splits, parent) if splits else parent.trained_on
+            return pipeline.register(registry, parent, outcome, trained_on=trained_on)
+
+
+def compare_parent(registry: Registry, parent: Manifest, settings: Settings) -> Comparison:
+    with _opened(registry, parent, settings, None) as (problem, folder):
+        return compare(problem, settings, folder)
+
+
+def refresh_parent(registry: Registry, parent: Manifest, splits: Splits, settings: Settings) -> Manifest:
+    task, schema, seed = _task_of(parent, settings), registry.schema(parent), settings.train.seed
+    ranker = stored_ranker(task, schema, registry.file(parent, WEIGHTS))
+    problem = refreshed(ranker, schema, task.schema or (), splits, settings)
+    with _scratch() as folder:
+        export(problem.wrapper, problem.valid, folder)
+        changes = {"task": parent.task, "trained_on": _trained_on(splits, parent)}
+        description = described(problem, splits, folder, seed).description
+        return registry.register(description.model_copy(update=changes), folder)
+
+
+def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
+    """The same ranker, with its scores fitted to the click rate of `rows`. The user's code is not run."""
+    outcomes = HeldOut.collect(rows.lazy(), "calibration").outcomes
+    scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
+    line = fit_calibration(
+        logit(scores.astype(float).clip(1e-7, 1 - 1e-7)), outcomes.labels, outcomes.weights
+    )
+    with _scratch() as folder:
+        for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
+            shutil.copyfile(registry.file(manifest, name), folder / name)
+        onnx.save(graph.rescaled(onnx.load(registry.file(manifest, MODEL)), *line), folder / MODEL)
+        storage.rescale(registry.file(manifest, WEIGHTS), folder / WEIGHTS, *line)
+        note = f"{manifest.version}, recalibrated on {len(rows):,} rows."
+        changes = {"parent": manifest.dense_version, "frontier": (), "notes": (note,)}
+        return registry.register(manifest.model_copy(update=changes), folder)
+
+
+def _task_of(parent: Manifest, settings: Settings) -> Task:
+    """The settings have to agree, or whoever can write a manifest could choose the code that runs."""
+    if parent.task is None:
+        raise InputError(f"{parent.version} was registered without a task. Use `secateur register --task`.")
+    if settings.task != parent.task:
+        raise InputError(
+            f"{parent.version} needs the code of {parent.task}. To allow its import, put "
+            f"`task: {parent.task}` in secateur.yaml, or set SECATEUR_TASK."
+        )
+    return load_task(parent.task)
+
+
+@contextmanager
+def _opened(
+    registry: Registry, parent: Manifest, settings: Settings, splits: Splits | None
+) -> Iterator[tuple[Problem, Path]]:
+    if parent.parent:
+        raise InputError(f"{parent.version} is compressed already. Its dense parent is {parent.parent}.")
+    with _scratch() as folder:
+        for name in parent.files.keys() & {MODEL, SCHEMA, SAMPLE}:
+            shutil.copyfile(registry.file(parent, name), folder / name)
+        weights = registry.file(parent, WEIGHTS)
+        if parent.kind == "tensor":
+            with seeded(parent.seed):
+                problem = tensor_problem(_task_of(parent, settings), None, weights)
+            found = quality(problem, folder)
+            if not all(
+                math.isclose(found.get(name, 0), was, rel_tol=1e-3) for name, was in parent.test.items()
+            ):
+                raise InputError(
+                    f"{parent.version} was registered with {parent.test} on its test rows, and now has "
+                    f"{found}: the task's rows or metric have changed. Seed its split, and register it again."
+                )
+        else:
+            schema = registry.schema(parent)
+            if parent.architecture == ARCHITECTURE:
+                ranker = stored_ranker(_task_of(parent, settings), schema, weights)
+            else:
+                ranker = built_in_ranker(load_parent(registry, parent), schema)
+            problem = ranker_problem(ranker, schema, splits or registry.splits(parent))
+        yield problem, folder
