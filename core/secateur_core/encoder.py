@@ -1,110 +1,160 @@
-"""Raw values to a ranker's ONNX inputs: row by row for requests, column by column for files."""
+"""Raw values to a ranker's ONNX inputs: from Python values for requests, from polars columns for files."""
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from secateur_core.errors import InputError
-from secateur_core.schema import FALLBACK, IDS, NUMBERS, PADDING, Field, Schema
-from secateur_core.values import read_id, read_list, read_quantity, read_time
+from secateur_core import lookups
+from secateur_core.batch import Batch, batch_of_rows
+from secateur_core.lookups import FLAG_BITS, NULL, UNSEEN, Lookup, Placed
+from secateur_core.schema import FALLBACK, IDS, NUMBERS, PADDING, Schema
 
 if TYPE_CHECKING:
     import polars as pl
 
 Inputs = dict[str, np.ndarray]
 
-# Seconds in a step, steps in the cycle, and the step that 1970-01-01, a Thursday, falls on.
-_CYCLES = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
+_MOST_PLANS = 32
+_BUCKETS_AT_ONCE = 32
+"""A bucket lookup's table grows with the square of its fields."""
+
+
+class Encoded(NamedTuple):
+    inputs: Inputs
+    codes: np.ndarray
+    """What `Encoder.count_misses` reads: a row for each slot, and a column for each raw row."""
+
+
+class _Step(NamedTuple):
+    look_up: Lookup
+    columns: list[int]
+    slots: np.ndarray
+    shared: bool
 
 
 class Encoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._columns = {column.name: column for column in schema.columns}
-        self._indexed = [
-            (field, offset)
-            for field, offset in zip(schema.fields, schema.offsets, strict=False)
-            if field.kind != "number"
+        position = {column.name: index for index, column in enumerate(schema.columns)}
+        # Numbers come last, so that the slots before them are the columns of `ids`.
+        pairs = zip(schema.fields, schema.offsets, strict=False)
+        ordered = sorted(pairs, key=lambda pair: pair[0].kind == "number")
+        slots = [0, *accumulate(field.width for field, _ in ordered)]
+        placed = [
+            Placed(field, position[field.column], offset, slot)
+            for (field, offset), slot in zip(ordered, slots, strict=False)
         ]
-        self._numbers = [field.column for field in schema.fields if field.kind == "number"]
-
-    @cached_property
-    def _lookups(self) -> list[dict[str, int]]:
-        return [
-            {value: row for row, value in enumerate(field.vocabulary, field.first_row)}
-            for field, _ in self._indexed
-        ]
+        self._indexed = [each for each in placed if each.field.kind != "number"]
+        self._numbers = placed[len(self._indexed) :]
+        self._id_slots, self._slots = slots[len(self._indexed)], slots[-1]
+        self._plans: dict[tuple[bool, ...], list[_Step]] = {}
 
     def encode_rows(self, rows: Sequence[Mapping[str, object]]) -> Inputs:
-        ids, numbers = [], []
-        for index, row in enumerate(rows):
-            if missing := [name for name in self._columns if name not in row]:
-                raise InputError(f"Row {index} lacks the column {', '.join(map(repr, missing))}.")
-            ids.append(
-                [
-                    offset + local
-                    for (field, offset), lookup in zip(self._indexed, self._lookups, strict=True)
-                    for local in self._encode_value(field, lookup, row[field.column])
-                ]
-            )
-            numbers.append([read_quantity(self._columns[name], row[name]) or 0.0 for name in self._numbers])
-        inputs = {IDS: np.array(ids, np.int32)} if self._indexed else {}
-        return inputs | ({NUMBERS: np.array(numbers, np.float32)} if self._numbers else {})
+        return self.encode_batch(batch_of_rows(self.schema.columns, rows)).inputs
 
-    def _encode_value(self, field: Field, lookup: dict[str, int], value: object) -> list[int]:
-        column = self._columns[field.column]
-        if field.kind == "id":
-            return [lookup.get(read_id(column, value), FALLBACK)]
-        if field.kind == "list":
-            found = [lookup.get(part, FALLBACK) for part in read_list(column, value)[: field.width]]
-            return found + [PADDING] * (field.width - len(found))
-        number = (read_quantity if field.kind == "bucket" else read_time)(column, value)
-        if number is None:
-            return [FALLBACK]
-        if field.kind == "bucket":
-            return [field.first_row + bisect_right(field.edges, number)]
-        step, steps, shift = _CYCLES[field.kind]
-        return [field.first_row + int(number // step + shift) % steps]
+    def encode_batch(self, batch: Batch) -> Encoded:
+        """A shared column is encoded once."""
+        size, columns = batch.size, batch.columns
+        codes = np.empty((self._slots, size), np.int32)
+        for look_up, sources, slots, shared in self._plan(batch.shared) if size else ():
+            codes[slots] = look_up([columns[source] for source in sources], 1 if shared else size)
+        inputs = {}
+        if self._indexed:
+            inputs[IDS] = np.ascontiguousarray((codes[: self._id_slots] >> FLAG_BITS).T)
+        if self._numbers:
+            numbers = np.empty((len(self._numbers), size), np.float32)
+            for row, placed in zip(numbers, self._numbers, strict=True):
+                row[:] = columns[placed.column]
+            missing = np.isnan(numbers)
+            numbers[missing] = 0
+            codes[self._id_slots :] = missing * NULL
+            inputs[NUMBERS] = np.ascontiguousarray(numbers.T)
+        return Encoded(inputs, codes)
+
+    def count_misses(self, codes: np.ndarray) -> dict[str, tuple[int, int]]:
+        """For each field's name, how many values were outside its vocabulary, and how many were missing."""
+        unseen, nulls = (np.count_nonzero(codes & flag, axis=1).tolist() for flag in (UNSEEN, NULL))
+        return {
+            field.name: (sum(unseen[slot : slot + field.width]), nulls[slot])
+            for field, _, _, slot in self._indexed + self._numbers
+        }
 
     @cached_property
-    def _enums(self) -> list["pl.Enum"]:
-        import polars as pl
+    def _id_codes(self) -> dict[int, dict[object, int]]:
+        fields = (placed for placed in self._indexed if placed.field.kind in ("id", "list"))
+        return {placed.slot: lookups.id_codes(placed) for placed in fields}
 
-        return [pl.Enum(field.vocabulary) for field, _ in self._indexed]
+    def _plan(self, shared: tuple[bool, ...]) -> list[_Step]:
+        if (plan := self._plans.get(shared)) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            once = [placed for placed in self._indexed if shared and shared[placed.column]]
+            each = [placed for placed in self._indexed if not (shared and shared[placed.column])]
+            plan = self._plans[shared] = self._steps(once, True) + self._steps(each, False)
+        return plan
+
+    def _steps(self, fields: Sequence[Placed], shared: bool) -> list[_Step]:
+        groups: list[tuple[Lookup, Sequence[Placed]]] = []
+        if ids := [placed for placed in fields if placed.field.kind == "id"]:
+            groups.append((lookups.id_lookup(ids, [self._id_codes[placed.slot] for placed in ids]), ids))
+        buckets = [placed for placed in fields if placed.field.kind == "bucket"]
+        for start in range(0, len(buckets), _BUCKETS_AT_ONCE):
+            some = buckets[start : start + _BUCKETS_AT_ONCE]
+            groups.append((lookups.bucket_lookup(some), some))
+        for placed in fields:
+            if placed.field.kind == "list":
+                groups.append((lookups.list_lookup(placed, self._id_codes[placed.slot]), [placed]))
+            elif placed.field.kind in ("hour", "weekday"):
+                groups.append((lookups.cycle_lookup(placed), [placed]))
+        return [
+            _Step(
+                look_up,
+                [placed.column for placed in group],
+                np.array([placed.slot + part for placed in group for part in range(placed.field.width)]),
+                shared,
+            )
+            for look_up, group in groups
+        ]
 
     def encode_frame(self, frame: "pl.DataFrame") -> Inputs:
         """Encode a frame that `conform` has been through."""
         inputs = {}
         if self._indexed:
-            slots = [
-                offset + slot
-                for (field, offset), enum in zip(self._indexed, self._enums, strict=True)
-                for slot in self._encode_column(field, enum, frame[field.column])
-            ]
-            inputs[IDS] = np.stack(slots, axis=1, dtype=np.int32)
+            ids = np.empty((self._id_slots, len(frame)), np.int32)
+            for placed in self._indexed:
+                for slot, rows in enumerate(self._encode_series(placed, frame[placed.field.column])):
+                    np.add(rows, placed.offset, out=ids[placed.slot + slot], dtype=np.int32, casting="unsafe")
+            inputs[IDS] = np.ascontiguousarray(ids.T)
         if self._numbers:
-            numbers = [frame[name].fill_null(0).to_numpy() for name in self._numbers]
+            numbers = [frame[placed.field.column].fill_null(0).to_numpy() for placed in self._numbers]
             inputs[NUMBERS] = np.stack(numbers, axis=1, dtype=np.float32)
         return inputs
 
-    def _encode_column(self, field: Field, enum: "pl.Enum", series: "pl.Series") -> list[np.ndarray]:
+    @cached_property
+    def _enums(self) -> dict[int, "pl.Enum"]:
+        import polars as pl
+
+        return {placed.slot: pl.Enum(placed.field.vocabulary) for placed in self._indexed}
+
+    def _encode_series(self, placed: Placed, series: "pl.Series") -> list[np.ndarray]:
+        field = placed.field
+
         def look_up(ids: "pl.Series") -> np.ndarray:
-            rows = ids.cast(enum, strict=False).to_physical().cast(int) + field.first_row
-            return rows.fill_null(FALLBACK).to_numpy()
+            rows = ids.cast(self._enums[placed.slot], strict=False).to_physical().cast(int)
+            return rows.fill_null(FALLBACK - field.first_row).to_numpy() + field.first_row
 
         if field.kind == "id":
             return [look_up(series)]
         if field.kind == "list":
-            lists = series.str.split(self._columns[field.column].separator)
+            lists = series.str.split(self.schema.columns[placed.column].separator)
             parts = (lists.list.get(slot, null_on_oob=True).fill_null("") for slot in range(field.width))
             return [np.where((part == "").to_numpy(), PADDING, look_up(part)) for part in parts]
         numbers = series.fill_null(0).to_numpy()
         if field.kind == "bucket":
             found = np.searchsorted(field.edges, numbers, side="right")
         else:
-            step, steps, shift = _CYCLES[field.kind]
-            found = (numbers // step + shift).astype(np.int64) % steps
+            found = lookups.cycle_steps(field.kind, numbers)
         return [np.where(series.is_null().to_numpy(), FALLBACK, field.first_row + found)]

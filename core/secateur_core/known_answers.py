@@ -12,6 +12,14 @@ from secateur_core.scorer import Scorer
 
 _ROWS = 8
 _MOST_OUTPUTS = 256
+_TOLERANCE = 1e-3
+"""Of the largest output. Other CPUs round differently; a saturating kernel or a wrong file is far off."""
+
+
+def sample_inputs(path: Path) -> dict[str, np.ndarray]:
+    """The inputs that a tensor model's known answers belong to."""
+    with np.load(path) as sample:
+        return {name: sample[name][:_ROWS].copy() for name in sample.files}
 
 
 def record_answers(folder: Path) -> KnownAnswers:
@@ -21,9 +29,14 @@ def record_answers(folder: Path) -> KnownAnswers:
         rows = scorer.schema.example_rows(_ROWS)
         outputs = scorer.score_rows(rows)
     else:
-        with np.load(folder / SAMPLE) as sample:
-            inputs = {name: sample[name][:_ROWS] for name in sample.files}
-        outputs = open_session(folder / MODEL).run(None, inputs)[0]
+        outputs = open_session(folder / MODEL).run(None, sample_inputs(folder / SAMPLE))[0]
     if not np.isfinite(outputs).all():
         raise SecateurError("The model's outputs are not finite, so it was not registered.")
     return KnownAnswers(rows=tuple(map(dict, rows)), outputs=outputs.ravel()[:_MOST_OUTPUTS].tolist())
+
+
+def check_answers(known: KnownAnswers, outputs: np.ndarray) -> None:
+    found, expected = outputs.ravel()[:_MOST_OUTPUTS], np.array(known.outputs)
+    allowed = _TOLERANCE * np.abs(expected).max(initial=0) + 1e-6
+    if found.shape != expected.shape or not np.allclose(found, expected, rtol=0, atol=allowed):
+        raise SecateurError("Its outputs on this machine differ from those recorded when it was registered.")

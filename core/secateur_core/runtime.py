@@ -5,7 +5,8 @@ from pathlib import Path
 import onnxruntime as ort
 
 
-def open_session(model: Path | bytes, threads: int = 1) -> ort.InferenceSession:
+def open_session(model: Path | bytes, threads: int = 1, *, cuda: bool = False) -> ort.InferenceSession:
+    """With `cuda`, the model runs on a GPU if onnxruntime has that provider."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -14,4 +15,8 @@ def open_session(model: Path | bytes, threads: int = 1) -> ort.InferenceSession:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     source = model if isinstance(model, bytes) else model.read_bytes()
-    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    providers: list[str | tuple[str, dict[str, str]]] = ["CPUExecutionProvider"]
+    if cuda and "CUDAExecutionProvider" in ort.get_available_providers():
+        # TF32 keeps three decimal digits, which is not the model that the gate judged.
+        providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": "0"}))
+    return ort.InferenceSession(source, options, providers=providers)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from secateur_core.batch import Batch
 from secateur_core.encoder import Encoder, Inputs
 from secateur_core.errors import InputError
 from secateur_core.manifest import MODEL, SCHEMA
@@ -21,10 +22,10 @@ _BATCH = 1024
 
 
 class Scorer:
-    def __init__(self, schema: Schema, model: Path | bytes, threads: int = 1) -> None:
+    def __init__(self, schema: Schema, model: Path | bytes, threads: int = 1, *, cuda: bool = False) -> None:
         self.schema = schema
         self.encoder = Encoder(schema)
-        self.session = open_session(model, threads)
+        self.session = open_session(model, threads, cuda=cuda)
 
     @staticmethod
     def from_folder(folder: Path, threads: int = 1) -> "Scorer":
@@ -38,11 +39,19 @@ class Scorer:
         return Scorer(registry.schema(manifest), registry.file(manifest, MODEL), threads)
 
     def score_inputs(self, inputs: Inputs) -> np.ndarray:
-        scores = np.empty(len(next(iter(inputs.values()))), np.float32)
+        size = len(next(iter(inputs.values())))
+        if 0 < size <= _BATCH:
+            return self.session.run(None, inputs)[0].astype(np.float32, copy=False).reshape(size)
+        scores = np.empty(size, np.float32)
         for start in range(0, len(scores), _BATCH):
             batch = {name: values[start : start + _BATCH] for name, values in inputs.items()}
             scores[start : start + _BATCH] = self.session.run(None, batch)[0].ravel()
         return scores
+
+    def score_batch(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of a request's rows, and the codes that `Encoder.count_misses` reads."""
+        inputs, codes = self.encoder.encode_batch(batch)
+        return self.score_inputs(inputs), codes
 
     def score_rows(self, rows: Sequence[Mapping[str, object]]) -> np.ndarray:
         return self.score_inputs(self.encoder.encode_rows(rows))

@@ -6,27 +6,13 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.support.models import SHOP
 
 from secateur_core.errors import StoreError
 from secateur_core.journal import blocks, segments
 from secateur_core.journal.blocks import Block, Feedback, Request, pack, unpack
 from secateur_core.journal.reader import read_bytes, read_segment, scored_rows
 from secateur_core.journal.writer import JournalWriter
-from secateur_core.registry import Registry
-from secateur_core.store import Store
-from tests.support.models import SHOP
-
-
-class Clock:
-    now = 1000.0
-
-    def __call__(self):
-        return self.now
-
-
-@pytest.fixture
-def registry(tmp_path):
-    return Registry(Store(tmp_path), clock=Clock())
 
 
 def request(name, body=None, scores=(0.5,)):

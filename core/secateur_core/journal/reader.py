@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import astuple
 
-from secateur_core.conform import conform
+from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
 from secateur_core.journal.blocks import Block, unpack
 from secateur_core.journal.segments import Segment
@@ -111,31 +111,39 @@ def scored_rows(
     if not columns:
         return known, pl.DataFrame()
     bounds = np.searchsorted(request, np.arange(len(wanted) + 1)).tolist()
-    values = _transpose(_raw_rows(wanted, bounds, row.tolist(), columns), len(columns))
+    names, rows, raw = [column.name for column in columns], row.tolist(), []
+    for body, start, end in zip(wanted["body"].to_list(), bounds, bounds[1:], strict=False):
+        raw += _picked_rows(body, rows[start:end], names)
+    values = _transpose(raw, len(columns))
     return known, pl.DataFrame([_series(*pair) for pair in zip(columns, values, strict=True)])
 
 
-def _raw_rows(
-    requests: pl.DataFrame, bounds: list[int], rows: list[int], columns: Sequence[Column]
-) -> list[tuple[Any, ...]]:
-    names = {f"c{index}": column.name for index, column in enumerate(columns)}
-    values: Any = msgspec.defstruct("Values", [(name, Any, None) for name in names], rename=names, gc=False)
-    blank = values()
-    fields = [("rows", list[values], []), ("context", values | None, None), ("items", values | None, None)]
-    decode: Any = msgspec.json.Decoder(msgspec.defstruct("Body", fields, gc=False)).decode
-    found: list[tuple[Any, ...]] = []
-    for data, start, end in zip(requests["body"].to_list(), bounds, bounds[1:], strict=False):
-        body, picked = decode(data), rows[start:end]
+class _Body(msgspec.Struct, gc=False):
+    rows: list[msgspec.Raw] = []
+    context: dict[str, Any] = {}
+    items: dict[str, Any] = {}
+
+
+_decode_body = msgspec.json.Decoder(_Body, float_hook=float).decode
+_decode_row = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+
+
+def _picked_rows(data: bytes, picked: list[int], names: list[str]) -> list[tuple[Any, ...]]:
+    try:
+        body = _decode_body(data)
         if body.rows:
-            found += [astuple(body.rows[row]) for row in picked]
-        else:
-            pairs = zip(astuple(body.context or blank), astuple(body.items or blank), strict=True)
-            parts = [
-                repeat(shared, len(picked)) if each is None else map(each.__getitem__, picked)
-                for shared, each in pairs
-            ]
-            found += zip(*parts, strict=True)
-    return found
+            return [tuple(map(_decode_row(body.rows[row]).get, names)) for row in picked]
+    except (ValueError, RecursionError):
+        # The service skips keys that no model reads, so it can accept what cannot be parsed in full.
+        return [(None,) * len(names)] * len(picked)
+    last, count = max(picked, default=0), len(picked)
+    parts = [
+        map(each.__getitem__, picked)
+        if type(each := body.items.get(name)) is list and last < len(each)
+        else repeat(body.context.get(name), count)
+        for name in names
+    ]
+    return list(zip(*parts, strict=True))
 
 
 def _transpose(rows: Sequence[tuple[Any, ...]], width: int) -> Iterable[list[Any]]:
@@ -148,10 +156,10 @@ def _series(column: Column, values: list[Any]) -> pl.Series:
     dtype = pl.String if column.kind in ("id", "list") else pl.Float64
     try:
         if column.kind == "quantity" and types <= {int, float}:
-            return conform(pl.Series(column.name, values, pl.Float64).to_frame(), [column]).to_series()
+            return conform_series(pl.Series(column.name, values, pl.Float64), column)
         if types <= {str} or types == {int}:
             plain = pl.Series(column.name, values, pl.Int64 if int in types else pl.String)
-            return conform(plain.to_frame(), [column]).to_series()
+            return conform_series(plain, column)
     except (InputError, TypeError, OverflowError):
         pass  # An id beyond 64 bits, or a value that does not fit: go through them one by one.
     return pl.Series(column.name, [_read(column, value) for value in values], dtype)

@@ -17,7 +17,7 @@ SEGMENT_BYTES = 32 * 2**20
 
 
 class JournalWriter:
-    """Stamps records with the registry's clock. Any thread may `append`; one at a time calls the rest.
+    """Stamps records with the registry's clock. Any thread may `append` and `sync`; one at a time seals.
 
     Nothing is accepted before the first `seal`, which tells the store that this writer exists.
     """
@@ -91,7 +91,7 @@ class JournalWriter:
     def sync(self) -> None:
         """Make what has been appended survive a power cut."""
         for path in list(self._unsealed):
-            with path.open("rb") as file:
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fsync(file.fileno())
 
     def seal(self) -> int:

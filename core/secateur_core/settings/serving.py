@@ -14,7 +14,7 @@ class ServeSettings(Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 3000
     workers: PositiveInt | None = None
-    """Unset, there is one for each CPU that the container may use."""
+    """Unset, there is one for each CPU that the container may use, up to 8."""
     reload_seconds: PositiveFloat = 1.0
     drain_seconds: NonNegativeFloat = 0.0
     """How long a worker goes on answering after SIGTERM, with /readyz failing."""

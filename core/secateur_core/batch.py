@@ -1,0 +1,54 @@
+"""Raw rows on their way to the encoder: checked, held by column, and otherwise changed as little as possible.
+
+A plain value is text, an integer, a finite float or None for an id; a number or None for a quantity; Unix
+seconds or None for a time; and a tuple of ids for a list. A JSON parser yields the first two by itself.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from secateur_core.errors import InputError
+from secateur_core.schema import Column
+from secateur_core.values import read_id, read_list, read_quantity, read_time
+
+_PLAIN_IDS = {str, int, type(None)}
+
+
+class Batch(NamedTuple):
+    size: int
+    columns: Sequence[Sequence[Any]]
+    """Plain values, in the order of the schema's columns."""
+    shared: tuple[bool, ...] = ()
+    """For each column, whether it holds one value that stands for every row. Empty if none does."""
+
+
+@lru_cache(maxsize=1024)
+def _split(column: Column, text: str) -> tuple[str, ...]:
+    return tuple(read_list(column, text))
+
+
+def plain_values(column: Column, values: Sequence[object]) -> Sequence[Any]:
+    if column.kind == "list":
+        return [
+            _split(column, value) if isinstance(value, str) else tuple(read_list(column, value))
+            for value in values
+        ]
+    if column.kind == "id" and set(map(type, values)) <= _PLAIN_IDS:
+        return values
+    read = {"id": read_id, "quantity": read_quantity, "time": read_time}[column.kind]
+    return [read(column, value) for value in values]
+
+
+def raw_columns(columns: Sequence[Column], rows: Sequence[Mapping[str, object]]) -> list[list[object]]:
+    try:
+        return [[row[name] for row in rows] for name in (column.name for column in columns)]
+    except KeyError:
+        names = dict.fromkeys(column.name for column in columns)
+        index, row = next(pair for pair in enumerate(rows) if not names.keys() <= pair[1].keys())
+        missing = ", ".join(repr(name) for name in names if name not in row)
+        raise InputError(f"Row {index} lacks the column {missing}. Send null for no value.") from None
+
+
+def batch_of_rows(columns: Sequence[Column], rows: Sequence[Mapping[str, object]]) -> Batch:
+    return Batch(len(rows), list(map(plain_values, columns, raw_columns(columns, rows))))

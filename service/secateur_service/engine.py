@@ -1,0 +1,213 @@
+"""Routing, scoring and the journal for every model in a home, without HTTP and without threads of its own.
+
+The service drives it from its event loop, and a backtest from a past log with a clock of its own.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from secateur_core.errors import InputError, StoreError
+from secateur_core.journal.blocks import Feedback, Layout
+from secateur_core.registry import Registry, model_names
+from secateur_core.schema import Column
+from secateur_core.settings.serving import ServeSettings
+from secateur_core.store import Store
+from secateur_core.values import read_id
+from secateur_service import scoring, wire
+from secateur_service.deployment import Deployment, Follower
+from secateur_service.limits import Refusal
+from secateur_service.loaded import Ranker
+from secateur_service.metrics import Metrics
+from secateur_service.recorder import Recorder
+from secateur_service.scoring import Job, Route
+
+
+class _Addressed(msgspec.Struct, gc=False):
+    model: wire.Name | None = None
+
+
+Item = TypeVar("Item")
+
+_UNIT = Column("unit", "id")
+_decode_address = msgspec.json.Decoder(_Addressed).decode
+_decode_feedback = msgspec.json.Decoder(wire.Feedback).decode
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        settings: ServeSettings,
+        name: str = "default",
+        clock: Callable[[], float] = time.time,
+        threads: int = 1,
+    ) -> None:
+        """`name` is the model of requests that name none."""
+        self.settings = settings
+        self.name = name
+        self.metrics = Metrics()
+        self.deployments: dict[str, Deployment] = {}
+        """Replaced and never changed, like `recorders`, so that any thread may read it."""
+        self.recorders: dict[str, Recorder] = {}
+        self._store = store
+        self._clock = clock
+        self._threads = threads
+        self._followers: dict[str, Follower] = {}
+
+    def predict(self, body: bytes) -> wire.Answer:
+        return self._answer_now(self.admit_predict(body))
+
+    def rank(self, body: bytes) -> wire.Answer:
+        return self._answer_now(self.admit_rank(body))
+
+    def _answer_now(self, job: Job) -> wire.Answer:
+        self.run([job])
+        return answer(job)
+
+    def feedback(self, body: bytes) -> wire.Receipt:
+        feedback = wire.parse(_decode_feedback, body)
+        if (count := max(len(feedback.shown), len(feedback.clicked))) > self.settings.max_rows:
+            raise Refusal(413, f"The feedback lists {count} rows, and the limit is {self.settings.max_rows}.")
+        # An id that the service made starts with its model's name.
+        prefix, tilde, _ = feedback.request_id.partition("~")
+        name = feedback.model or (prefix if tilde and prefix in self.deployments else None)
+        recorder = self.recorders[self.deployment(name).name]
+        recorder.acknowledge(Feedback(feedback.request_id, feedback.shown, feedback.clicked))
+        return wire.Receipt(feedback.request_id)
+
+    def deployment(self, name: str | None) -> Deployment:
+        if (found := self.deployments.get(name or self.name)) is not None:
+            return found
+        if not self.deployments:
+            raise Refusal(503, "No model is being served yet. `secateur status` shows the rollout.")
+        known = ", ".join(self.deployments)
+        raise Refusal(404, f"No model {(name or self.name)[:80]!r} is being served. These are: {known}.")
+
+    def _ranker_of(self, body: bytes) -> Deployment:
+        # Where only one model can be meant, a pass over the body is saved, and `_read` checks the name.
+        sure = len(self.deployments) == 1 and self.name in self.deployments
+        deployment = self.deployment(None if sure else wire.parse(_decode_address, body).model)
+        if not isinstance(deployment.incumbent, Ranker):
+            name = deployment.name
+            raise InputError(f"Model {name!r} takes tensors. Send them to /v2/models/{name}/infer.")
+        return deployment
+
+    def _read(self, read: Callable[[bytes], Any], body: bytes) -> Any:
+        try:
+            request, content = read(body)
+        except InputError:
+            # Columns that do not fit are not the fault, if another model was meant.
+            self.deployment(wire.parse(_decode_address, body).model)
+            raise
+        if request.model is not None:
+            self.deployment(request.model)
+        return request, content
+
+    def admit_predict(self, body: bytes) -> Job:
+        started, deployment = time.perf_counter(), self._ranker_of(body)
+        request, rows = self._read(deployment.reader.read_predict, body)
+        return new_job(deployment, request, "predict", "rows", rows, len(rows), body, started)
+
+    def admit_rank(self, body: bytes) -> Job:
+        started, deployment = time.perf_counter(), self._ranker_of(body)
+        request, batch = self._read(deployment.reader.read_rank, body)
+        job = new_job(deployment, request, "rank", "items", batch, batch.size, body, started)
+        job.top_k = request.top_k
+        return job
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Score and journal. A request is in the journal before its client can know of its answer."""
+        scoring.score(jobs)
+        by_model: dict[str, list[Job]] = {}
+        for job in jobs:
+            # Tensors that no version can score are the client's mistake, and no evidence against an arm.
+            if job.pinned or (job.version is None and job.layout == "tensors"):
+                continue
+            by_model.setdefault(job.deployment.name, []).append(job)
+            if job.error:
+                self.metrics.model_errors.labels(job.deployment.name, job.assigned).inc()
+                self.metrics.fallbacks.labels(job.deployment.name, job.assigned).inc(bool(job.version))
+        for name, recorded in by_model.items():
+            self.recorders[name].record(recorded)
+
+    def refresh(self) -> None:
+        """Load what the rollouts name now. A `StoreError` leaves everything serving as it was."""
+        each_despite_errors(self._refresh_model, model_names(self._store))
+
+    def _refresh_model(self, name: str) -> None:
+        if name not in self._followers:
+            registry = Registry(self._store, name, self._clock)
+            self._followers[name] = Follower(registry, self.metrics, self.settings.max_rows, self._threads)
+        follower = self._followers[name]
+        follower.refresh()
+        if follower.current is None or follower.current is self.deployments.get(name):
+            return
+        try:
+            if name not in self.recorders:
+                self._start_recording(name)
+        finally:
+            self.deployments = self.deployments | {name: follower.current}
+
+    def _start_recording(self, name: str) -> None:
+        recorder = Recorder(Registry(self._store, name, self._clock), self.settings, self.metrics)
+        try:
+            recorder.seal()
+        finally:
+            self.recorders = self.recorders | {name: recorder}
+
+    def flush_tallies(self) -> None:
+        for deployment in self.deployments.values():
+            deployment.flush_tallies()
+
+    def seal(self) -> None:
+        """Put everything journaled so far in the store, and move this worker's watermarks to now."""
+        each_despite_errors(Recorder.seal, self.recorders.values())
+
+    def close(self) -> None:
+        self.flush_tallies()
+        each_despite_errors(Recorder.close, self.recorders.values())
+
+
+def each_despite_errors(step: Callable[[Item], None], items: Iterable[Item]) -> None:
+    """One model's trouble with the store does not hold up the others. The first error is then raised."""
+    errors = []
+    for item in items:
+        try:
+            step(item)
+        except (StoreError, OSError) as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def new_job(
+    deployment: Deployment,
+    request: wire.Routed,
+    route: Route,
+    layout: Layout,
+    content: object,
+    size: int,
+    body: bytes,
+    started: float,
+) -> Job:
+    request_id = request.request_id or f"{deployment.name}~{os.urandom(12).hex()}"
+    unit = read_id(_UNIT, request.unit) or None
+    assigned = deployment.assign(unit or request_id)
+    return Job(deployment, route, layout, content, size, body, started, request_id, unit, assigned)
+
+
+def answering_version(job: Job) -> str:
+    if job.version is None:
+        status = 422 if job.layout == "tensors" else 500
+        raise Refusal(status, f"{job.assigned} could not score the request: {job.error}")
+    return job.version
+
+
+def answer(job: Job) -> wire.Answer:
+    version = answering_version(job)
+    order = (-job.result).argsort(kind="stable")[: job.top_k].tolist() if job.route == "rank" else None
+    return wire.Answer(job.request_id, version, job.result.tolist(), order)

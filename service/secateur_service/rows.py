@@ -1,0 +1,136 @@
+"""A request's body to checked, plain values.
+
+Most bodies take one pass of a decoder that is typed by the model's columns. Whatever it does not take, from a
+boolean id to a mistake, goes through the general path, which alone words the errors.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, Meta
+from msgspec.structs import astuple
+
+from secateur_core.batch import Batch, plain_values, raw_columns
+from secateur_core.errors import InputError
+from secateur_core.schema import Column
+from secateur_core.values import LARGEST
+from secateur_service import wire
+from secateur_service.limits import MAX_VALUE_LENGTH, Refusal
+
+_Id = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | None
+_PLAIN: dict[str, Any] = {"id": _Id, "quantity": Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None}
+
+_decode_predict = msgspec.json.Decoder(wire.Predict).decode
+_decode_rank = msgspec.json.Decoder(wire.Rank).decode
+
+
+class RowReader:
+    def __init__(self, columns: Sequence[Column], max_rows: int) -> None:
+        self.columns = columns
+        self._max_rows = max_rows
+        self._unfinished = [index for index, column in enumerate(columns) if column.kind not in _PLAIN]
+        """The columns whose values the typed decoders leave raw."""
+        self._typed_predict: Callable[[bytes], Any] = _decline
+        self._typed_rank: Callable[[bytes], Any] = _decline
+        names = [column.name for column in columns]
+        # msgspec has no struct for a repeated name, nor for one that JSON has to escape.
+        if len(set(names)) == len(names) and all(
+            msgspec.json.encode(name).count(b"\\") == 0 for name in names
+        ):
+            self._typed_predict, self._typed_rank = _typed_decoders(columns)
+
+    def read_predict(self, body: bytes) -> tuple[wire.Routed, list[tuple[Any, ...]]]:
+        """The rows as tuples, so that those of several requests can be joined."""
+        try:
+            request = self._typed_predict(body)
+        except (ValueError, RecursionError):
+            request = wire.parse(_decode_predict, body)
+            self._check_size(len(request.rows))
+            columns = self._finish(raw_columns(self.columns, request.rows), range(len(self.columns)))
+            return request, list(zip(*columns, strict=True))
+        self._check_size(len(request.rows))
+        rows = list(map(astuple, request.rows))
+        if self._unfinished:
+            rows = list(zip(*self._finish(list(zip(*rows, strict=True)), self._unfinished), strict=True))
+        return request, rows
+
+    def read_rank(self, body: bytes) -> tuple[wire.Rank, Batch]:
+        unfinished: Iterable[int]
+        try:
+            request = self._typed_rank(body)
+            context, items, unfinished = astuple(request.context), astuple(request.items), self._unfinished
+            sizes = {len(values) for values in items if values is not UNSET}
+        except (ValueError, RecursionError):
+            sizes = set()
+        if len(sizes) != 1:
+            request = wire.parse(_decode_rank, body)
+            context = tuple(request.context.get(column.name, UNSET) for column in self.columns)
+            items = tuple(request.items.get(column.name, UNSET) for column in self.columns)
+            unfinished = range(len(self.columns))
+            sizes = {len(values) for values in items if values is not UNSET}
+            sizes = sizes or set(map(len, request.items.values()))
+        shared = tuple([values is UNSET for values in items])
+        if shared != tuple([value is not UNSET for value in context]):
+            raise self._misplaced(context, items)
+        if len(sizes) != 1:
+            lengths = ", ".join(f"{name!r} has {len(values)}" for name, values in request.items.items())
+            raise InputError(f"The lists in `items` differ in length: {lengths[:500]}.")
+        self._check_size(size := sizes.pop())
+        columns = [(one,) if each is UNSET else each for one, each in zip(context, items, strict=True)]
+        return request, Batch(size, self._finish(columns, unfinished), shared)
+
+    def _misplaced(self, context: Sequence[Any], items: Sequence[Any]) -> InputError:
+        places = {
+            column.name: (one is not UNSET) + (each is not UNSET)
+            for column, one, each in zip(self.columns, context, items, strict=True)
+        }
+        if missing := [repr(name) for name, count in places.items() if count == 0]:
+            return InputError(f"Neither `context` nor `items` has the column {', '.join(missing)}.")
+        twice = [repr(name) for name, count in places.items() if count == 2]
+        return InputError(f"Both `context` and `items` have the column {', '.join(twice)}.")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_rows:
+            raise Refusal(413, f"The request has {size} rows, and the limit is {self._max_rows}.")
+        if not size:
+            raise InputError("The request has no rows.")
+
+    def _finish(self, columns: list[Any], indexes: Iterable[int]) -> list[Any]:
+        for index in indexes:
+            _check_lengths(self.columns[index], columns[index])
+            columns[index] = plain_values(self.columns[index], columns[index])
+        return columns
+
+
+def _check_lengths(column: Column, values: Sequence[object]) -> None:
+    lists = [value for value in values if type(value) is list]
+    texts = [value for value in chain(values, *lists) if type(value) is str]
+    if max(map(len, chain(lists, texts)), default=0) > MAX_VALUE_LENGTH:
+        raise InputError(f"A value of the column {column.name!r} is longer than {MAX_VALUE_LENGTH}.")
+
+
+def _decline(body: bytes) -> None:
+    raise ValueError
+
+
+def _typed_decoders(columns: Sequence[Column]) -> tuple[Callable[[bytes], Any], Callable[[bytes], Any]]:
+    names = {f"column_{index}": column.name for index, column in enumerate(columns)}
+    types = {field: _PLAIN.get(column.kind, Any) for field, column in zip(names, columns, strict=True)}
+
+    def values(fields: Iterable[tuple[Any, ...]]) -> Any:
+        return msgspec.defstruct("Values", fields, rename=names, gc=False)
+
+    def decoder(*fields: tuple[Any, ...]) -> Callable[[bytes], Any]:
+        return msgspec.json.Decoder(msgspec.defstruct("Body", fields, bases=(wire.Routed,), gc=False)).decode
+
+    many: Any = list
+    row = values(types.items())
+    context = values((field, kind, UNSET) for field, kind in types.items())
+    items = values((field, many[kind], UNSET) for field, kind in types.items())
+    no_context = msgspec.field(default_factory=context)
+    return (
+        decoder(("rows", many[row])),
+        decoder(("items", items), ("context", context, no_context), ("top_k", wire.Index | None, None)),
+    )
