@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 from secateur_core.errors import InputError
-from secateur_core.manifest import Manifest
+from secateur_core.manifest import WEIGHTS, Manifest
 from secateur_core.registry import Registry
 from secateur_core.settings import Settings
 from secateur_core.settings.pruning import PruneSettings
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from secateur_core.splits import Splits
 
 
@@ -30,3 +32,12 @@ def compress(
     return compress_parent(
         registry, parent, settings, splits=splits, start_rate=start_rate, max_rate=max_rate
     )
+
+
+def recalibrate(registry: Registry, manifest: Manifest, rows: "pl.DataFrame") -> Manifest:
+    from secateur_compress.modules import jobs as module_jobs
+    from secateur_compress.modules.storage import is_stored_module
+    from secateur_compress.ranking import jobs as ranking_jobs
+
+    jobs = module_jobs if is_stored_module(registry.file(manifest, WEIGHTS)) else ranking_jobs
+    return jobs.recalibrate(registry, manifest, rows)

@@ -21,7 +21,7 @@ from secateur_compress.modules.subject import ModuleSubject
 from secateur_compress.modules.task import Task, load_task
 from secateur_compress.modules.training import seeded
 from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.jobs import _scratch, _trained_on, load_parent
+from secateur_compress.ranking.jobs import scratch_folder, trained_on, load_parent
 from secateur_compress.ranking.rows import HeldOut
 from secateur_core.errors import InputError
 from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
@@ -32,7 +32,7 @@ from secateur_core.splits import Splits
 
 
 def register_task(registry: Registry, name: str, settings: Settings) -> Manifest:
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         parent = new_parent(load_task(name), folder, settings.train.seed)
         return register_once(registry, parent.description.model_copy(update={"task": name}), folder)
 
@@ -64,7 +64,7 @@ def compress_parent(
             outcome = subject.explained(
                 pipeline.run(subject, subject.compress, workdir, start_rate, max_rate)
             )
-            trained_on = _trained_on(splits, parent) if splits else parent.trained_on
+            trained_on = trained_on(splits, parent) if splits else parent.trained_on
             return pipeline.register(registry, parent, outcome, trained_on=trained_on)
 
 
@@ -77,9 +77,9 @@ def refresh_parent(registry: Registry, parent: Manifest, splits: Splits, setting
     task, schema, seed = _task_of(parent, settings), registry.schema(parent), settings.train.seed
     ranker = stored_ranker(task, schema, registry.file(parent, WEIGHTS))
     problem = refreshed(ranker, schema, task.schema or (), splits, settings)
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         export(problem.wrapper, problem.valid, folder)
-        changes = {"task": parent.task, "trained_on": _trained_on(splits, parent)}
+        changes = {"task": parent.task, "trained_on": trained_on(splits, parent)}
         description = described(problem, splits, folder, seed).description
         return registry.register(description.model_copy(update=changes), folder)
 
@@ -91,7 +91,7 @@ def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> M
     line = fit_calibration(
         logit(scores.astype(float).clip(1e-7, 1 - 1e-7)), outcomes.labels, outcomes.weights
     )
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
             shutil.copyfile(registry.file(manifest, name), folder / name)
         onnx.save(graph.rescaled(onnx.load(registry.file(manifest, MODEL)), *line), folder / MODEL)
@@ -119,7 +119,7 @@ def _opened(
 ) -> Iterator[tuple[Problem, Path]]:
     if parent.parent:
         raise InputError(f"{parent.version} is compressed already. Its dense parent is {parent.parent}.")
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         for name in parent.files.keys() & {MODEL, SCHEMA, SAMPLE}:
             shutil.copyfile(registry.file(parent, name), folder / name)
         weights = registry.file(parent, WEIGHTS)

@@ -37,7 +37,7 @@ from secateur_core.splits import SPLIT_NAMES, TIME, Splits
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="secateur-") as folder:
         yield Path(folder)
 
@@ -51,7 +51,7 @@ def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Mani
     schema = fit_schema(splits.train, splits.columns)
     valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
     valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
-    with _scratch() as scratch, _scratch() as folder:
+    with scratch_folder() as scratch, scratch_folder() as folder:
         shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.train.seed))
         say(f"Training {settings.train.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
         network = train_network(schema, shards, valid_ids, valid.outcomes, settings.train)
@@ -67,7 +67,7 @@ def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Mani
             kind="ranker",
             architecture=settings.train.arch,
             roles=splits.roles,
-            trained_on=_trained_on(splits),
+            trained_on=trained_on(splits),
             seed=settings.train.seed,
             test={
                 "auc": auc(outcomes.labels, scores, outcomes.weights),
@@ -92,7 +92,7 @@ def compress_parent(
     assert isinstance(network, Parent)
     splits = splits or registry.splits(parent)
     valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         for name in (MODEL, SCHEMA, SAMPLE):
             shutil.copyfile(registry.file(parent, name), folder / name)
         shards = Shards(
@@ -103,7 +103,7 @@ def compress_parent(
         subject = RankerSubject(network, folder, shards, valid, test, settings, fingerprint)
         with pipeline.resumable(registry.store.scratch, subject, settings.compress) as workdir:
             outcome = pipeline.run(subject, settings.compress, workdir, start_rate, max_rate)
-            return pipeline.register(registry, parent, outcome, trained_on=_trained_on(splits, parent))
+            return pipeline.register(registry, parent, outcome, trained_on=trained_on(splits, parent))
 
 
 def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
@@ -114,7 +114,7 @@ def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> M
     slope, shift = fit_calibration(logits, held_out.outcomes.labels, held_out.outcomes.weights)
     network = load_parent(registry, manifest)
     network.calibration.mul_(slope).add_(torch.tensor([0.0, shift]))
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
             shutil.copyfile(registry.file(manifest, name), folder / name)
         onnx.save(lower(network), folder / MODEL)
@@ -124,7 +124,7 @@ def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> M
         return registry.register(manifest.model_copy(update=changes), folder)
 
 
-def _trained_on(splits: Splits, ancestor: Manifest | None = None) -> TrainedOn:
+def trained_on(splits: Splits, ancestor: Manifest | None = None) -> TrainedOn:
     rows, until = splits.train.select(pl.len(), pl.col(TIME).max()).collect(engine="streaming").row(0)
     times = until, ancestor.trained_on.until if ancestor else None
     return TrainedOn(rows=rows, until=max((time for time in times if time is not None), default=None))

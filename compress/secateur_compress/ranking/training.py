@@ -30,13 +30,14 @@ Batch = tuple[Tensor, Tensor, Tensor]
 class Recipe:
     """The table's regularisers are stated in rows and epochs, not in steps, so they suit a log of any length."""
 
-    dense_rate: float = 2e-3
-    dense_decay: float = 0.1
-    table_rate: float = 1e-2
-    table_start: float = 1e-2
-    prior_precision: float = 100.0
+    dense_rate: float = 4e-3
+    dense_decay: float = 0.3
+    table_rate: float = 5e-3
+    table_start: float = 5e-3
+    prior_precision: float = 400.0
     """Of a Gaussian prior on each row. It outweighs a rare id's data, and not a common one's."""
     forgetting_epochs: float = 3.0
+    averaging_epochs: float = 3.0
     hidden_uses: float = 0.5
     """An id used n times is hidden behind the fallback row with chance k / (k + n), which trains that row."""
     hidden_share: float = 0.002
@@ -44,8 +45,7 @@ class Recipe:
     round_rows: int = 1_000_000
     """Validation runs after each epoch, or after this many rows if that comes first."""
     least_gain: float = 1e-4
-    patience: int = 2
-    slowdowns: int = 1
+    patience: int = 3
 
 
 def train_network(
@@ -61,8 +61,8 @@ def train_network(
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
         trainer = _Trainer(schema, shards, settings, recipe, device)
-        best, best_auc, idle, slowdowns = trainer.average, -math.inf, 0, 0
-        while trainer.epochs < settings.max_epochs:
+        best, best_auc, idle = trainer.average, -math.inf, 0
+        while trainer.epochs < settings.max_epochs and idle < recipe.patience:
             trainer.train_round()
             with mixed_precision(device):
                 found = auc(valid.labels, trainer.average.predict(valid_ids), valid.weights)
@@ -70,10 +70,6 @@ def train_network(
             idle = 0 if found > best_auc + recipe.least_gain else idle + 1
             if found > best_auc:
                 best, best_auc = copy.deepcopy(trainer.average), found
-            if idle >= recipe.patience:
-                if slowdowns == recipe.slowdowns:
-                    break
-                trainer.pace, idle, slowdowns = trainer.pace * 0.3, 0, slowdowns + 1
     best = best.cpu().eval()
     best.calibration.copy_(
         torch.tensor(fit_calibration(best.predict(valid_ids), valid.labels, valid.weights))
@@ -98,7 +94,7 @@ class _Trainer:
         self.average: Network = copy.deepcopy(network)
         self._table = RowOptimiser(network.table.weight, layout.padding_rows)
         dense = [weight for weight in network.parameters() if weight is not network.table.weight]
-        self._dense = torch.optim.AdamW(dense, weight_decay=recipe.dense_decay, fused=True)
+        self._dense = torch.optim.AdamW(dense, recipe.dense_rate, weight_decay=recipe.dense_decay, fused=True)
 
         self._batch = min(shards.rows, int(np.clip(2 ** round(math.log2(shards.rows / 100)), 64, 4096)))
         uses = np.maximum(shards.counts, 1)
@@ -109,7 +105,6 @@ class _Trainer:
         self._sweep_steps = 4 * math.ceil(shape.rows / (self._batch * sum(widths)))
         self._batches = self._endless_batches(np.random.default_rng(settings.seed))
         self._steps = 0
-        self.pace = 1.0
 
     @property
     def epochs(self) -> float:
@@ -136,7 +131,6 @@ class _Trainer:
     def train_round(self) -> None:
         steps = min(self._shards.rows, self._recipe.round_rows) // self._batch
         self._network.train()
-        self._dense.param_groups[0]["lr"] = self._recipe.dense_rate * self.pace
         with progress("Training", steps) as advance:
             for batch in islice(self._batches, steps):
                 self._step(*batch)
@@ -156,14 +150,14 @@ class _Trainer:
         # Each use of a row carries an equal part of its prior, so an epoch applies the whole of it.
         gradient = slots.grad.addcmul_(slots.detach(), self._prior.take(ids.long())[..., None])
         self._table.step(
-            ids, gradient, self._recipe.table_rate * self.pace * min(1, (self._batch / 1024) ** 0.5)
+            ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5)
         )
 
     def _sweep(self) -> None:
         """Decay the table, and move the average towards the weights."""
         epochs = self._sweep_steps * self._batch / self._shards.rows
-        self._table.table.mul_(math.exp(-self.pace * epochs / self._recipe.forgetting_epochs))
-        share = min(1.0, max(epochs, 3 * self._sweep_steps / self._steps))
+        self._table.table.mul_(math.exp(-epochs / self._recipe.forgetting_epochs))
+        share = min(1.0, max(epochs / self._recipe.averaging_epochs, 3 * self._sweep_steps / self._steps))
         for mean, latest in zip(
             self.average.state_dict().values(), self._network.state_dict().values(), strict=True
         ):
