@@ -43,6 +43,8 @@ def connect(bucket: Bucket, manner: Manner) -> S3Store:
         client_options={
             "allow_http": (bucket.endpoint or "").startswith("http://"),
             "connect_timeout": timedelta(seconds=2),
+            # A server may drop a connection on which it has refused a write, and `once` cannot try another.
+            "pool_max_idle_per_host": "0" if manner == "once" else "16",
             "read_timeout": patience,
             "timeout": timedelta(hours=1),
         },

@@ -71,6 +71,15 @@ class Store:
                 size = data.stat().st_size if isinstance(data, Path) else len(data)
                 self._backend("bulk" if size > _BULK_BYTES else "quick").put(key, data, max_concurrency=4)
 
+    def move_in(self, key: str, path: Path) -> None:
+        """`put` a file from below `scratch`, and remove it. On a disk this needs no copy and no space."""
+        if self._bucket:
+            self.put(key, path)
+            path.unlink()
+            return
+        with self._doing("write", key):
+            _publish(path, Path(self.home, key), replace=True)
+
     def create(self, key: str, data: bytes) -> bool:
         """Write only if the key is absent. Of several racing writers, exactly one gets True."""
         with self._doing("write", key):

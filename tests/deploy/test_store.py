@@ -42,6 +42,14 @@ def test_keys_are_written_listed_and_deleted(store, tmp_path):
     assert pickle.loads(pickle.dumps(store)).get("a/1/x") == b"x"
 
 
+def test_a_file_is_moved_in(store):
+    store.scratch.mkdir(parents=True)
+    (store.scratch / "segment").write_bytes(b"records")
+    store.move_in("journal/segment", store.scratch / "segment")
+    assert store.get("journal/segment") == b"records"
+    assert not (store.scratch / "segment").exists()
+
+
 def test_a_key_written_anew_is_not_read_from_the_cache(store):
     for content in (b"one", b"two"):
         store.put("key", content)
