@@ -37,10 +37,7 @@ def by_version(name: str) -> dict[str, str]:
 
 
 def share(part: str, whole: str, by: str = "version") -> str:
-    """A counter appears with its first event. Until then its share is zero, and not unknown."""
-    return (
-        f"{rate(part, by)} / on (version) group_left {rate(whole, 'version')} or 0 * {rate(whole, 'version')}"
-    )
+    return f"{rate(part, by)} / on (version) group_left {rate(whole, 'version')}"
 
 
 def latency(quantile: float) -> str:
@@ -77,10 +74,7 @@ SERVING = (
     Chart(
         "Refused requests",
         "reqps",
-        {
-            "{{status}}": "sum by (status) (rate(secateur_refusals_total[$__rate_interval])) or 0 * "
-            + rate("requests_total")
-        },
+        {"{{status}}": "sum by (status) (rate(secateur_refusals_total[$__rate_interval]))"},
         "Every 4xx and 5xx answer, of all models.",
     ),
     Chart(

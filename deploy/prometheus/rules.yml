@@ -9,8 +9,8 @@ groups:
         expr: sum by (namespace, model, version) (rate(secateur_model_errors_total[5m]))
       - record: version:secateur_model_errors:ratio5m
         expr: >-
-          version:secateur_model_errors:rate5m / (version:secateur_model_errors:rate5m
-          + (version:secateur_requests:rate5m or 0 * version:secateur_model_errors:rate5m))
+          version:secateur_model_errors:rate5m
+          / (version:secateur_model_errors:rate5m + version:secateur_requests:rate5m)
       - record: namespace:secateur_server_errors:ratio5m
         expr: >-
           sum by (namespace) (rate(secateur_refusals_total{status=~"5.."}[5m]))
@@ -75,10 +75,7 @@ groups:
           summary: A replica cannot reach the home, or cannot write its journal.
           runbook_url: docs/runbook.md#secateurstoreunreachable
       - alert: SecateurJournalDrops
-        # `increase` cannot see the first step of a counter that starts above zero.
-        expr: >-
-          sum by (namespace, model) (increase(secateur_journal_dropped_total[15m]) > 0
-          or secateur_journal_dropped_total unless secateur_journal_dropped_total offset 15m) > 0
+        expr: sum by (namespace, model) (increase(secateur_journal_dropped_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Journal records of {{ $labels.model }} were dropped."

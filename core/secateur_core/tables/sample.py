@@ -24,34 +24,36 @@ def take_sample(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
     column is always in the sample.
     """
     random = own_random("sample")
-    sample, draws, rows = pl.DataFrame(), np.empty(0), 0
-    witness = _Witness()
+    pieces: list[pl.DataFrame] = []
+    draws: list[np.ndarray] = []
+    witness, limit, held, rows = _Witness(), 1.0, 0, 0
     for batch in batches:
         rows += batch.height
         new = random.random(batch.height)
         new[witness.find(batch)] = 0
-        draws = np.concatenate([draws, new])
-        limit = np.partition(draws, SAMPLE_ROWS)[SAMPLE_ROWS] if len(draws) > SAMPLE_ROWS else 1
-        kept = draws < limit
-        fresh = batch.filter(kept[sample.height :])
-        sample = _stack(sample.filter(kept[: sample.height]), fresh) if sample.width else fresh
-        draws = draws[kept]
-    return sample, rows
+        # Filtered text still points into its batch's buffers, and would keep every batch in memory.
+        pieces.append(pl.read_ipc(batch.filter(new < limit).write_ipc(None).getvalue()))
+        draws.append(new[new < limit])
+        held += len(draws[-1])
+        if held > 2 * SAMPLE_ROWS:
+            sample, kept = _lowest(pieces, draws)
+            pieces, draws, limit, held = [sample], [kept], kept.max(), len(kept)
+    return (_lowest(pieces, draws)[0] if rows else pl.DataFrame()), rows
 
 
-def _stack(top: pl.DataFrame, bottom: pl.DataFrame) -> pl.DataFrame:
-    """Files can store one column in different types. Those are compared as text."""
-    differing = [name for name, dtype in top.schema.items() if dtype != bottom.schema[name]]
+def _lowest(pieces: list[pl.DataFrame], draws: list[np.ndarray]) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows with the lowest draws, and those draws."""
+    joined = np.concatenate(draws)
+    kept = np.sort(np.argsort(joined)[:SAMPLE_ROWS])
+    # Files can store one column in different types. Those are compared as text.
+    schemas = [piece.schema for piece in pieces]
+    differing = [name for name in schemas[0] if len({schema[name] for schema in schemas}) > 1]
+    alike = (piece.with_columns(_as_text(piece[name]) for name in differing) for piece in pieces)
+    return pl.concat(alike)[kept], joined[kept]
 
-    def as_text(frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.with_columns(
-            conform_series(frame[name], Column(name, "list" if frame[name].dtype.is_nested() else "id"))
-            for name in differing
-        )
 
-    both = pl.concat([as_text(top), as_text(bottom)])
-    # Filtered text still points into its batch's buffers, and would keep every batch in memory.
-    return pl.read_ipc(both.write_ipc(None).getvalue())
+def _as_text(series: pl.Series) -> pl.Series:
+    return conform_series(series, Column(series.name, "list" if series.dtype.is_nested() else "id"))
 
 
 class _Witness:
@@ -65,7 +67,7 @@ class _Witness:
         for series in batch.iter_columns():
             name = series.name
             if name not in self._varied and not series.dtype.is_nested():
-                text = conform_series(series, Column(name, "id"))
+                text = _as_text(series)
                 differs = text != self._first.setdefault(name, text[0])
                 if differs.any():
                     self._varied.add(name)

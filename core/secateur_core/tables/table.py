@@ -13,6 +13,7 @@ from secateur_core.tables.names import find_name
 from secateur_core.tables.text import find_layout, open_bytes, text_batches
 
 BATCH_ROWS = 250_000
+_BATCH_CELLS = 10_000_000
 _TABLES = {".csv", ".tsv", ".parquet", ".pq"}
 
 
@@ -51,8 +52,9 @@ class Table:
         if _is_parquet(path):
             rows = _scan_parquet(path)
             chosen = rows.select(_picks(wanted, rows.collect_schema().names(), path))
-            for start in range(0, rows.select(pl.len()).collect().item(), BATCH_ROWS):
-                yield chosen.slice(start, BATCH_ROWS).collect()
+            step = min(BATCH_ROWS, _BATCH_CELLS // len(wanted))
+            for start in range(0, rows.select(pl.len()).collect().item(), step):
+                yield chosen.slice(start, step).collect()
         else:
             layout = find_layout(path, self._expected)
             picks = _picks(wanted, layout.names, path)
