@@ -9,6 +9,7 @@ import torch
 from bench.models.cifar import Images
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from secateur_compress.modules.padding import skipping_padding
 
@@ -24,13 +25,13 @@ def _logits(model: nn.Module, images: torch.Tensor) -> torch.Tensor:
 def hits(model: nn.Module, images: Images) -> torch.Tensor:
     """For each image, whether the model is right."""
     model.eval()
-    with skipping_padding(model):
+    with skipping_padding(model), sdpa_kernel(SDPBackend.MATH):
         return torch.cat([_logits(model, x).argmax(1) == y for x, y in images])
 
 
 def epoch(model: nn.Module, images: Images, optimiser: torch.optim.Optimizer, after_step: Callable) -> None:
     model.train()
-    with skipping_padding(model):
+    with skipping_padding(model), sdpa_kernel(SDPBackend.MATH):
         for x, y in images:
             with torch.autocast("cpu", torch.bfloat16):
                 loss = nn.functional.cross_entropy(_logits(model, x), y)

@@ -44,7 +44,7 @@ class Bench:
         return parents.trained(model, *self.images[:2], 15, path)
 
     def vit(self) -> nn.Module:
-        return parents.trained(vit.untrained(), *self.images[:2], 10, self.cache / "vit.safetensors")
+        return parents.trained(vit.untrained(), *self.images[:2], 6, self.cache / "vit.safetensors")
 
     def compress(self, parent: nn.Module, **options: Any) -> "secateur.Result":
         return secateur.compress(parent, *self.images, out=self.cache / "results", **options)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from secateur_compress.modules import storage
 from secateur_compress.modules.batches import Rows, endlessly
@@ -75,6 +76,8 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
     teacher = copy.deepcopy(problem.wrapper).to(course.device).eval() if course.distil else None
     with ExitStack() as stack:
         stack.enter_context(seeded(course.seed + first))
+        if course.device.type == "cpu":  # There the fused kernel's backward pass is several times slower.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         for model in filter(None, (student, teacher)):
             stack.enter_context(skipping_padding(model))
         advance = stack.enter_context(progress("Training", course.steps - first))

@@ -1,0 +1,167 @@
+"""A user's own ranker, from `register` to serving and refreshing."""
+
+import json
+from dataclasses import replace
+
+import httpx
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from scipy.special import expit, logit
+from tests.models import zoo
+from tests.support.servers import service
+from typer.testing import CliRunner
+
+import secateur
+from secateur import Feature, InputError
+from secateur.cli.main import app
+from secateur_compress.modules import jobs, storage
+from secateur_compress.modules.features import vocabularies_in
+from secateur_compress.modules.rankers import new_ranker
+from secateur_core.manifest import WEIGHTS
+from secateur_core.quality import auc
+from secateur_core.registry import Registry
+from secateur_core.scorer import Scorer
+from secateur_core.settings import load_settings
+from secateur_core.splits import LABEL, WEIGHT
+from secateur_core.store import Store
+
+TASK = "tests.models.zoo:ranker"
+QUICK = {"SECATEUR_COMPRESS__EFFORT": "0.2"}
+RAW = [
+    {"user": "u7", "item": 105, "history": [110, 121], "price": 0.25},
+    {"user": "stranger", "item": "121", "history": "999", "price": None},
+]
+ENCODED = {
+    "user": torch.tensor([7, 0]),
+    "item": torch.tensor([5, 21]),
+    "seen": torch.tensor([[10, 21], [1, 0]]),
+    "price": torch.tensor([0.25, 0.0]),
+}
+
+
+def command(*words):
+    result = CliRunner().invoke(app, [*map(str, words), "--json"], env=QUICK, catch_exceptions=False)
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    assert command("register", "--task", TASK, "--home", home)["version"] == "v1"
+    child = command("compress", "--task", TASK, "--home", home, "--rate", "0.7", "--budget", "2%")
+    assert (child["version"], child["parent"], child["gate"]["passed"]) == ("v2", "v1", True)
+    return Registry(Store(home))
+
+
+def test_the_parent_scores_raw_rows_as_the_users_model_does(registry):
+    expected = zoo.ranker().model(ENCODED).detach()
+    assert np.allclose(Scorer.from_registry(registry, "v1").score_rows(RAW), expected, atol=1e-6)
+
+
+def test_the_child_serves_raw_rows(registry):
+    weights = registry.file(registry.manifest("v2"), WEIGHTS)
+    slope, shift = storage.read_extras(weights)["calibration"].numpy()
+    expected = expit(
+        slope * logit(secateur.load(zoo.ClickModel(), weights)(ENCODED).detach().numpy()) + shift
+    )
+    with service(registry.store.home) as server:
+        answer = httpx.post(f"{server.url}/v1/predict", json={"rows": RAW}, trust_env=False).json()
+    assert answer["version"] == "v2"
+    assert np.allclose(answer["scores"], expected, atol=1e-5)
+
+
+def test_compare_ranks_every_criterion_and_registers_nothing(registry):
+    before = len(registry.manifests())
+    answer = command("compress", "--task", TASK, "--parent", "v1", "--compare", "--home", registry.store.home)
+    assert {each["criterion"] for each in answer["criteria"]} == {
+        "magnitude",
+        "gradient",
+        "l1",
+        "l2",
+        "entropy",
+        "combined",
+    }
+    assert len({each["loss_after_cut"] for each in answer["criteria"]}) > 3
+    assert len(registry.manifests()) == before
+
+
+def test_a_manifest_alone_imports_nothing(registry):
+    with pytest.raises(InputError, match=f"task: {TASK}"):
+        jobs.compress_parent(registry, registry.manifest("v1"), load_settings())
+
+
+def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(registry):
+    parent = registry.manifest("v1")
+    old = registry.splits(parent)
+    renamed = (
+        pl.col("user").replace({"u1": "ann", "u2": "bo"}),
+        pl.col("item").replace({"102": "900", "<unknown>": "901"}),
+        pl.col("history").str.replace_all("102", "900"),
+    )
+    new = replace(
+        old, **{name: getattr(old, name).with_columns(renamed) for name in ("train", "valid", "test")}
+    )
+    settings = load_settings(task=TASK, compress={"rate": 0.5, "budget": 0.02, "effort": 0.2})
+    fresh = jobs.refresh_parent(registry, parent, new, settings)
+
+    ids = vocabularies_in(
+        registry.schema(fresh), storage.read_extras(registry.file(fresh, WEIGHTS))["indices"]
+    )
+    assert (ids["user"]["ann"], ids["user"]["bo"], ids["user"]["u3"]) == (1, 2, 3) and "u1" not in ids["user"]
+    assert ids["item"] == ids["history"] and (ids["item"]["900"], ids["item"]["901"]) == (2, 22)
+    test = new.test.collect()
+    stale = auc(test[LABEL].to_numpy(), Scorer.from_registry(registry, "v1").score_frame(test))
+    assert fresh.parent is None and fresh.test["auc"] > stale
+
+    child = jobs.compress_parent(registry, fresh, settings, splits=new)
+    assert child.gate.passed and child.parent == fresh.version and child.figures.size_ratio > 1.3
+
+
+def test_recalibration_meets_the_click_rate_and_keeps_the_order(registry):
+    child = registry.manifest("v2")
+    rows = (
+        registry.splits(child)
+        .test.with_columns((1 - 0.7 * pl.col(LABEL)).cast(pl.Float32).alias(WEIGHT))
+        .collect()
+    )
+    before, after = (
+        Scorer.from_registry(registry, version).score_frame(rows)
+        for version in ("v2", jobs.recalibrate(registry, child, rows).version)
+    )
+    assert np.average(after, weights=rows[WEIGHT]) == pytest.approx(
+        np.average(rows[LABEL], weights=rows[WEIGHT]), rel=1e-3
+    )
+    assert np.corrcoef(logit(before), logit(after))[0, 1] > 0.99999
+
+
+@pytest.mark.parametrize(
+    ("user", "message"),
+    [
+        (Feature("user", ["u0", *zoo.USERS]), "Say which index an unseen id gets"),
+        (Feature("user", {"u1": 1}), "index 2, which no id has"),
+        (Feature("user", zoo.USERS | {"late": 31}), "no row for the highest"),
+        (Feature("user", zoo.USERS, table="items"), "'items' is no nn.Embedding that looks up"),
+        (Feature("visitor", zoo.USERS), "tied to 'visitor'"),
+        (Feature("user", {**zoo.USERS, 1: 1, "1": 2}), "two indices"),
+        (Feature("item", zoo.USERS, input="user"), "twice"),
+    ],
+)
+def test_a_schema_that_does_not_fit_is_refused(user, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        new_ranker(replace(zoo.ranker(), schema=(user, *zoo.FEATURES[1:])), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("zoo", "module:function"),
+        ("nowhere:task", "cannot be imported"),
+        ("tests.models.zoo:nothing", "no function"),
+        ("tests.models.zoo:mlp", "returned a Sequential"),
+    ],
+)
+def test_a_bad_task_name_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        command("register", "--task", name)
