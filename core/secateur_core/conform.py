@@ -56,8 +56,12 @@ def _ids(series: pl.Series, column: Column) -> pl.Series:
         whole = series.cast(pl.Int64, strict=False)
         odd = whole.is_null() | (series != series.floor())
         text = _patch(whole.cast(pl.String), series, odd, partial(values.read_id, column))
-    elif series.dtype == pl.String and series.str.ends_with(".0").any():
-        text = series.str.replace(values.WHOLE_NUMBER, "${1}")
+    elif series.dtype == pl.String:
+        text = series
+        if text.str.ends_with(".0").any():
+            text = text.str.replace(values.WHOLE_NUMBER, "${1}")
+        if text.is_in(list(values.BOOLEANS)).any():
+            text = text.replace(values.BOOLEANS)
     else:
         text = series.cast(pl.String)
     return text.fill_null("")
@@ -74,7 +78,7 @@ def _lists(series: pl.Series, column: Column) -> pl.Series:
         series = pl.repeat("", len(lists), eager=True).scatter(joined["row"], joined["part"])
     text = _ids(series, column)
     odd = (
-        text.str.contains_any([".0", separator * 2])
+        text.str.contains_any([".0", separator * 2, *values.BOOLEANS])
         | text.str.starts_with(separator)
         | text.str.ends_with(separator)
     )

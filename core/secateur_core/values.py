@@ -9,6 +9,8 @@ from secateur_core.errors import InputError
 from secateur_core.schema import Column
 
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)\.0$"
+BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+"""How pandas and spreadsheets write what a request sends as `true` and `false`."""
 NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
 """How exports spell a missing quantity or time, in lower case. In an id column these are ids."""
 LARGEST = 3e38
@@ -27,7 +29,7 @@ def _refuse(column: Column, value: object, wanted: str) -> InputError:
 def read_id(column: Column, value: object) -> str:
     """An id as text: 42, "42" and 42.0 are one id, and a missing value is the empty id."""
     if isinstance(value, str):
-        return value[:-2] if value.endswith(".0") and _whole_number(value) else value
+        return value[:-2] if value.endswith(".0") and _whole_number(value) else BOOLEANS.get(value, value)
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int):

@@ -25,6 +25,9 @@ ODD = [
     "",
     " ",
     "NA",
+    "True",
+    "a|FALSE",
+    "tRue",
     "inf",
     "-Infinity",
     "nan",
@@ -98,5 +101,6 @@ def test_values_have_their_documented_meanings():
         "",
     ]
     assert [read_quantity(column, value) for value in (10**400, "-inf", "NA", True)] == [3e38, -3e38, None, 1]
+    assert {read_id(column, value) for value in (True, "true", "True", "TRUE")} == {"true"}
     times = (1767225600, "1767225600000", "2026-01-01", "2026-01-01T01:00+01:00")
     assert {read_time(column, value) for value in times} == {1767225600}
