@@ -1,0 +1,1 @@
+"""The loop: labelling what was served, judging rollouts, and re-pruning."""

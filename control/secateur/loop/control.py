@@ -1,0 +1,46 @@
+"""`secateur control`: a controller for each model in the home, with the metrics and the status page."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from secateur.loop.warden import Warden
+from secateur.statuspage.server import serving_status
+from secateur_core.console import say
+from secateur_core.errors import StoreError
+from secateur_core.registry import Registry, model_names
+from secateur_core.settings import Settings
+from secateur_core.store import Store
+
+
+@contextlib.contextmanager
+def running_control(settings: Settings) -> Iterator[str]:
+    """Control the home from a thread, and yield the URL of the status page."""
+    store, stop = Store(settings.home), threading.Event()
+    wardens: dict[str, Warden] = {}
+    ticker = threading.Thread(target=_tick_until, args=(stop, store, settings, wardens), daemon=True)
+
+    def errors() -> dict[str, int]:
+        return {name: warden.errors for name, warden in wardens.copy().items()}
+
+    with serving_status(store, settings, errors, ticker.is_alive) as url:
+        ticker.start()
+        try:
+            yield url
+        finally:
+            stop.set()
+            ticker.join()
+
+
+def _tick_until(stop: threading.Event, store: Store, settings: Settings, wardens: dict[str, Warden]) -> None:
+    with contextlib.ExitStack() as closing:
+        while not stop.is_set():
+            try:
+                for name in set(model_names(store)) - wardens.keys():
+                    wardens[name] = closing.enter_context(
+                        contextlib.closing(Warden(Registry(store, name), settings))
+                    )
+            except StoreError as error:
+                say(str(error))
+            behind = [warden.tick() for warden in wardens.values()]
+            stop.wait(0 if any(behind) else settings.loop.tick)

@@ -1,0 +1,115 @@
+"""A version's live quality, its compression gap and its staleness, from the summaries of periods."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from secateur.loop.figures import Drift, Interval, Quality
+from secateur.loop.sequences import interval
+from secateur.loop.summary import LATENCY_EDGES_MS, Summary
+from secateur.loop.tally import Tally
+from secateur_core.quality import relative_loss
+
+RECENT_PERIODS = 7
+# Two periods, so that a window spans at least one whole day, and not just the quiet hours.
+_LEAST_PERIODS, _AMPLE_CLICKS = 2, 5_000
+_LEAST_FEATURE_ROWS = 1_000
+
+
+def _take(version: str, numbers: Iterable[int], summaries: Mapping[int, Summary]) -> list[int]:
+    """The version's periods among `numbers`, in that order, until they hold ample clicks."""
+    taken, clicks = [], 0
+    for number in numbers:
+        if version in summaries[number].latencies:
+            taken.append(number)
+            clicks += summaries[number].tally(version).clicked_rows
+            if len(taken) == RECENT_PERIODS or (len(taken) >= _LEAST_PERIODS and clicks >= _AMPLE_CLICKS):
+                break
+    return taken
+
+
+def baseline_periods(version: str, summaries: Mapping[int, Summary]) -> list[int]:
+    """The version's first mature live periods. Its test split would not do: it did not choose those rows."""
+    return _take(version, sorted(summaries), summaries)
+
+
+def assess(
+    version: str, parent: str, summaries: Mapping[int, Summary], newest: int, span: int
+) -> Quality | None:
+    """The figures over the `span` periods up to `newest`. None if the version showed nothing in them."""
+    recent = [summaries[number] for number in range(newest - span + 1, newest + 1) if number in summaries]
+    own = Tally.total(summary.tally(version) for summary in recent)
+    if not own.rows:
+        return None
+    first = baseline_periods(version, summaries)
+    since = range(newest, max(first[-1], newest - RECENT_PERIODS), -1)
+    last = _take(version, (number for number in since if number in summaries), summaries)
+    then, now = ([summaries[number] for number in numbers] for numbers in (first, last))
+    ctr, log_loss = own.ctr().value, own.log_loss().value
+    entropy = -ctr * math.log(ctr) - (1 - ctr) * math.log1p(-ctr) if 0 < ctr < 1 else None
+    return Quality(
+        version=version,
+        impressions=own.rows,
+        clicks=own.clicked_rows,
+        ctr=ctr,
+        auc=own.auc().value if own.has_auc else None,
+        log_loss=log_loss,
+        normalised_entropy=log_loss / entropy if entropy else None,
+        drift=Drift(
+            gap=_auc_loss(
+                Tally.total(summary.tally(version, parent, version) for summary in recent),
+                Tally.total(summary.tally(version, version, parent) for summary in recent),
+            ),
+            staleness=_staleness(version, then, now),
+            calibration=interval(own.calibration(), own.clicked_rows) if own.is_enough else None,
+        ),
+        latency_ms=_latency(version, recent),
+        feature_drift=_feature_drift(_features(version, then), _features(version, now)),
+        unseen_rate={
+            name: float(counts[0] / counts.sum())
+            for (name, holds_ids), counts in _features(version, recent).items()
+            if holds_ids
+        },
+    )
+
+
+def _auc_loss(before: Tally, after: Tally) -> Interval | None:
+    if not (before.is_enough and after.is_enough):
+        return None
+    return interval(relative_loss(before.auc(), after.auc()), min(before.clicked_rows, after.clicked_rows))
+
+
+def _staleness(version: str, then: Sequence[Summary], now: Sequence[Summary]) -> Interval | None:
+    if len(now) < _LEAST_PERIODS:
+        return None
+    return _auc_loss(*(Tally.total(summary.tally(version) for summary in periods) for periods in (then, now)))
+
+
+def _latency(version: str, summaries: Sequence[Summary]) -> tuple[float, float]:
+    counts = np.sum(
+        [summary.latencies[version] for summary in summaries if version in summary.latencies], axis=0
+    )
+    median, slowest = LATENCY_EDGES_MS[1 + np.searchsorted(counts.cumsum() / counts.sum(), [0.5, 0.99])]
+    return float(median), float(slowest)
+
+
+def _features(version: str, summaries: Sequence[Summary]) -> dict[tuple[str, bool], np.ndarray]:
+    totals: dict[tuple[str, bool], np.ndarray] = {}
+    for summary in summaries:
+        for (arm, name, holds_ids), counts in summary.features.items():
+            if arm == version:
+                totals[name, holds_ids] = totals.get((name, holds_ids), 0) + counts
+    return totals
+
+
+def _feature_drift(
+    then: Mapping[tuple[str, bool], np.ndarray], now: Mapping[tuple[str, bool], np.ndarray]
+) -> dict[str, float]:
+    """The population stability index of each feature."""
+    drift = {}
+    for key in then.keys() & now.keys():
+        if min(then[key].sum(), now[key].sum()) >= _LEAST_FEATURE_ROWS:
+            before, after = (counts / counts.sum() + 1e-4 for counts in (then[key], now[key]))
+            drift[key[0]] = float(((after - before) * np.log(after / before)).sum())
+    return dict(sorted(drift.items()))

@@ -1,0 +1,90 @@
+"""Labelled rows as sums over hashed groups of units, from which every live figure is a ratio.
+
+Sums add up, so they take the same room for any amount of traffic. All rows of a unit fall into one group, so
+the spread between groups accounts for the correlation within a user.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from secateur_core.quality import Estimate, auc_estimate, row_log_losses
+
+GROUPS = 256
+MIN_GROUPS, MIN_CLICKS = 50, 100
+"""Nothing is decided on less."""
+
+_ROWS, _CLICKED_ROWS, _IMPRESSIONS, _CLICKS, _RANKED_CLICKS, _PLACEMENTS, _LOSSES, _PREDICTED = range(8)
+TALLY_SHAPE = (8, GROUPS)
+
+
+def ratio(numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
+    """The ratio of two totals, with each group's influence by the delta method."""
+    total = denominators.sum()
+    value = float(numerators.sum() / total)
+    return Estimate(value, (numerators - value * denominators) / total)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One version's scores on some rows. All but `rows` and `clicked_rows` carry sampling weights."""
+
+    sums: np.ndarray
+
+    @staticmethod
+    def of(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> "Tally":
+        """AUC is exact within these rows. Added tallies give the mean of their AUCs, weighted by clicks."""
+        clicks = weights * labels
+        auc = auc_estimate(labels, scores, weights)
+        ranked = placements = np.zeros(len(labels))
+        if not np.isnan(auc.value):
+            ranked, placements = clicks, clicks * auc.value + clicks.sum() * auc.influence
+        losses = weights * row_log_losses(labels, scores)
+        columns = (None, labels, weights, clicks, ranked, placements, losses, weights * scores)
+        return Tally(np.array([np.bincount(groups, column, GROUPS) for column in columns], np.float64))
+
+    @staticmethod
+    def total(tallies: Iterable["Tally"]) -> "Tally":
+        return Tally(sum((tally.sums for tally in tallies), np.zeros(TALLY_SHAPE)))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.sums + other.sums)
+
+    @property
+    def rows(self) -> int:
+        return int(self.sums[_ROWS].sum())
+
+    @property
+    def clicked_rows(self) -> int:
+        return int(self.sums[_CLICKED_ROWS].sum())
+
+    @property
+    def impressions(self) -> float:
+        return float(self.sums[_IMPRESSIONS].sum())
+
+    @property
+    def groups(self) -> int:
+        return int(np.count_nonzero(self.sums[_ROWS]))
+
+    @property
+    def has_auc(self) -> bool:
+        return bool(self.sums[_PLACEMENTS].sum() > 0)
+
+    @property
+    def is_enough(self) -> bool:
+        rarer = min(self.clicked_rows, self.rows - self.clicked_rows)
+        return self.groups >= MIN_GROUPS and rarer >= MIN_CLICKS and self.has_auc
+
+    def ctr(self) -> Estimate:
+        return ratio(self.sums[_CLICKS], self.sums[_IMPRESSIONS])
+
+    def auc(self) -> Estimate:
+        return ratio(self.sums[_PLACEMENTS], self.sums[_RANKED_CLICKS])
+
+    def log_loss(self) -> Estimate:
+        return ratio(self.sums[_LOSSES], self.sums[_IMPRESSIONS])
+
+    def calibration(self) -> Estimate:
+        """Predicted over observed clicks, less 1."""
+        return ratio(self.sums[_PREDICTED] - self.sums[_CLICKS], self.sums[_CLICKS])

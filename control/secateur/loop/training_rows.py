@@ -1,0 +1,160 @@
+"""The rows that a re-prune learns from and is judged on."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from secateur.loop.checkpoint import load_checkpoint
+from secateur.loop.documents import DamagedFile
+from secateur.loop.exclusions import without
+from secateur.loop.labelled import list_labelled, read_rows, write_rows
+from secateur_core.conform import conform
+from secateur_core.console import say
+from secateur_core.manifest import Manifest, Roles
+from secateur_core.registry import Registry
+from secateur_core.schema import Column
+from secateur_core.settings.loop import LoopSettings
+from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT, Splits
+
+LOG_WEIGHT = "__log_weight__"
+"""Set in the rows of the user's first log, which each refreshed parent's splits hand on to the next."""
+
+TEST_SHARE, VALID_SHARE = 0.1, 0.05
+# The gate's error falls with the root of the clicks: this many settle a budget of 0.5%.
+_GATE_CLICKS, _GATE_BUDGET, _MOST_TEST_ROWS = 2_000, 0.005, 500_000
+_FORGOTTEN_AFTER_HALF_LIVES = 8
+_MOST_THINNING = 10
+_PART_ROWS = 250_000
+
+
+def _ingested_folder(registry: Registry) -> str:
+    return f"{registry.prefix}/ingested"
+
+
+def ingest(registry: Registry, rows: pl.LazyFrame) -> tuple[int, int]:
+    """Keep labelled rows for training. Returns how many were added, and how many had been before."""
+    stored, counts = registry.store.sizes(_ingested_folder(registry)), [0, 0]
+    for start in range(0, rows.select(pl.len()).collect().item(), _PART_ROWS):
+        part = rows.slice(start, _PART_ROWS).collect()
+        # Named by their content, so that a command that is repeated adds nothing.
+        name = hashlib.sha256(part.write_csv().encode()).hexdigest()[:32]
+        key = f"{_ingested_folder(registry)}/{name}-{part.height}.parquet"
+        counts[key in stored] += part.height
+        if key not in stored:
+            write_rows(registry, key, part.with_columns(pl.col(TIME).fill_null(registry.clock())))
+    return counts[0], counts[1]
+
+
+def trained_until(manifest: Manifest) -> float:
+    """Rows after this time are new to the version. Of a log without times, only its age is known."""
+    until = manifest.trained_on.until
+    return manifest.created if until is None else min(until, manifest.created)
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: tuple[Column, ...]
+    roles: Roles
+    frame: pl.LazyFrame
+    newest: float
+
+    def count_after(self, time: float) -> int:
+        return int(self.frame.select((pl.col(TIME) > time).sum()).collect().item())
+
+    def split(self, budget: float, half_life: float, seed: int, held_out_after: float = 0.0) -> Splits:
+        """Hold out a random share of the newest rows, and train on all the rest, the older the lighter."""
+        newest = self.frame.filter(pl.col(TIME) > max(self.newest - half_life, held_out_after))
+        recent = newest.select(TIME, LABEL).collect()
+        rate = recent.select(pl.mean(LABEL)).item() or 0.0
+        clicks = _GATE_CLICKS * (_GATE_BUDGET / budget) ** 2
+        test_rows = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS)
+        pool = recent[TIME].top_k(int(test_rows / TEST_SHARE)).min()
+        # Equal rows fall on the same side.
+        draw = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT)).hash(seed) / 2.0**64
+        test, held_out = (
+            (pl.col(TIME) >= pool) & (draw < share) for share in (TEST_SHARE, TEST_SHARE + VALID_SHARE)
+        )
+        half_lives = (self.newest - pl.col(TIME)) / half_life
+        train = self.frame.filter(~held_out, half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(
+            (pl.col(WEIGHT) * 0.5**half_lives).cast(pl.Float32)
+        )
+        return Splits(
+            self.columns, self.roles, train, self.frame.filter(held_out & ~test), self.frame.filter(test)
+        )
+
+
+def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir: Path) -> Rows:
+    """The first log, what was ingested and what was served, less the excluded periods, in `workdir`."""
+    stored, checkpoint = registry.splits(parent), load_checkpoint(registry)
+    log = _first_log(stored, parent)
+    log_rows, log_until = log.select(pl.len(), pl.max(TIME)).collect().row(0)
+    # A feed that has just broken has already cost the last window some clicks, without showing it yet.
+    sound_until = checkpoint.labelled_until - settings.attribution_window
+    excluded = checkpoint.excluded(registry)
+    ingested = list(registry.store.sizes(_ingested_folder(registry)))
+    total = log_rows + sum(int(key.rpartition("-")[2].removesuffix(".parquet")) for key in ingested)
+    served = []
+    for file in reversed(list_labelled(registry, until=sound_until)):
+        if file.end < (log_until or 0) or total > _MOST_THINNING * settings.max_training_rows:
+            break
+        served.append(file.key)
+        total += file.rows
+
+    def frames() -> Iterator[pl.DataFrame]:
+        yield from log.collect_batches(chunk_size=_PART_ROWS)
+        yield from _read(registry, ingested, stored.columns)
+        for frame in _read(registry, served[::-1], stored.columns):
+            yield frame.filter(pl.col(TIME).is_between(log_until or 0, sound_until, closed="none"))
+
+    share, paths = min(1.0, settings.max_training_rows / max(total, 1)), []
+    for number, part in enumerate(_in_parts(without(frame, excluded) for frame in frames())):
+        paths.append(workdir / f"{number:06d}.parquet")
+        (part if share == 1 else part.sample(fraction=share, seed=number)).write_parquet(
+            paths[-1], compression="lz4"
+        )
+    frame = pl.scan_parquet(paths, glob=False) if paths else log.clear()
+    newest = frame.select(pl.max(TIME)).collect().item() or 0.0
+    return Rows(stored.columns, stored.roles, frame.filter(pl.col(TIME) > newest - settings.history), newest)
+
+
+def _shaped(columns: Sequence[Column]) -> list[pl.Expr]:
+    # A selector by name, since `pl.col` reads a name such as "^a$" or "*" as a pattern.
+    names = [*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, LOG_WEIGHT]
+    return [pl.selectors.by_name(name).as_expr() for name in names]
+
+
+def _first_log(stored: Splits, parent: Manifest) -> pl.LazyFrame:
+    rows = pl.concat([stored.train, stored.valid, stored.test], how="diagonal")
+    if LOG_WEIGHT not in rows.collect_schema():
+        time = pl.col(TIME).fill_null(parent.created).clip(upper_bound=parent.created)
+        rows = rows.with_columns(time, pl.col(WEIGHT).alias(LOG_WEIGHT))
+    rows = rows.filter(pl.col(LOG_WEIGHT).is_not_null()).with_columns(pl.col(LOG_WEIGHT).alias(WEIGHT))
+    return rows.select(_shaped(stored.columns))
+
+
+def _read(registry: Registry, keys: Sequence[str], columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+    for key in keys:
+        try:
+            frame = read_rows(registry, key)
+        except DamagedFile as error:
+            say(f"Left out: {error}")
+            continue
+        # Rows served by a model with other columns cannot teach this one.
+        if frame is not None and all(column.name in frame.columns for column in columns):
+            frame = conform(frame, columns).with_columns(pl.lit(None, pl.Float32).alias(LOG_WEIGHT))
+            yield frame.select(_shaped(columns))
+
+
+def _in_parts(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    part, rows = [], 0
+    for frame in frames:
+        part.append(frame)
+        rows += frame.height
+        if rows >= _PART_ROWS:
+            yield pl.concat(part, rechunk=True)
+            part, rows = [], 0
+    if rows:
+        yield pl.concat(part, rechunk=True)

@@ -1,0 +1,1 @@
+"""The read-only status page, and the drawing of a backtest."""
