@@ -80,7 +80,7 @@ def _cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    frames = re.findall(r'File "[^"]+", line \d+, in \w+\n\s+(.+)', str(error))
+    frames = re.findall(r'File "[^"]+", line \d+, in \S+\n\s+(.+)', str(error))
     return lines[0][:400] + (f" At: {frames[-1]}" if frames else "")
 
 

@@ -28,10 +28,12 @@ from secateur_core.manifest import (
 from secateur_core.registry import Registry
 from secateur_core.settings.compression import CompressSettings, Goal
 
+_MOST_SAFETY_TRIALS = 2
+
 
 @contextmanager
 def resumable(root: Path, subject: Subject, settings: CompressSettings) -> Iterator[Path]:
-    """A work folder that outlives an interrupted search, for the same search to find, and not a finished one."""
+    """A work folder that an interrupted search leaves behind, for the same search to find again."""
     recipe = subject.fingerprint + settings.model_dump_json(exclude={"cluster"})
     workdir = root / "searches" / hashlib.sha256(recipe.encode()).hexdigest()[:16]
     with FileLock(workdir.with_suffix(".lock")):
@@ -137,10 +139,23 @@ def _within_budget(
     nearest = pruned[max(boundary - 1, 0) : boundary + 1]
     search.attempt([(rate, search.trials[rate].rates) for rate in nearest], final=True)
 
-    trials = [search.trials[rate] for rate in pruned]
+    # If the first pruned finalist fails by chance, the gate reaches no other. Put a surer one before it.
+    for _ in range(_MOST_SAFETY_TRIALS):
+        mildest = min(filter(None, search.trials), default=0.0)
+        if not mildest or failed(search.trials[mildest]) or _sure(search.trials[mildest].recovery.valid):
+            break
+        rate = 1 - (1 - mildest) ** 0.7
+        search.attempt([(rate, allocator.rates(rate))])
+
+    trials = [trial for rate, trial in sorted(search.trials.items()) if rate]
     passing = [search.trials[0.0], *(trial for trial in trials if not failed(trial))]
     # A likely failure may only come last, where it cannot stop the gate's sequence short.
     return passing + [trial for trial in trials if trial.rate > passing[-1].rate][:1]
+
+
+def _sure(valid: Verdict) -> bool:
+    """Whether the loss leaves room for the test rows' margin of error, and for as much bad luck again."""
+    return max(valid.loss, 0) + 2 * (valid.upper_bound - valid.loss) <= valid.budget
 
 
 def _judge_in_order(subject: Subject, folders: Sequence[Path]) -> list[Verdict]:

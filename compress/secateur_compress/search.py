@@ -114,6 +114,7 @@ def _summary(trial: Trial, final: bool, resumed: bool) -> str:
     valid, figures = trial.recovery.valid, trial.figures
     return (
         f"{'Finalist' if final else 'Trial'} at {trial.rate:.1%}: {figures.speedup:.1f}× faster, "
-        f"{figures.size_ratio:.1f}× smaller, validation loss {valid.loss:.3%} (at most {valid.upper_bound:.3%}), "
+        f"{figures.size_ratio:.1f}× smaller, "
+        f"validation loss {valid.loss:.3%} (at most {valid.upper_bound:.3%}), "
         f"{'within' if valid.passed else 'outside'} the limits{' (resumed)' * resumed}"
     )

@@ -19,6 +19,7 @@ BATCH = 2048
 TEMPERATURE = 2.0
 DENSE_RATE = 6e-3
 TABLE_RATE = 3e-2
+TABLE_SHARE = 0.85
 
 MOST_REAL_ROWS = 4_000_000
 MOST_BYTES = 400 << 20
@@ -83,11 +84,14 @@ def distil(
     new_rows, slots = selection.new_rows.numpy(), selection.slots.nonzero()[:, 0].numpy()
     batch = min(BATCH, len(lessons.ids))
     starts = np.random.default_rng(seed).integers(len(lessons.ids) - batch + 1, size=steps)
+    limits = student.limits if student.shape.bits in STEPS else None
+    # A value near a rounding boundary flips for as long as it trains. The layers get to settle on the last flip.
+    table_steps = TABLE_SHARE * steps
     with progress("Distilling", steps) as advance:
         for step, start in enumerate(starts):
             rows = slice(start, start + batch)
             ids = torch.from_numpy(new_rows.take(lessons.ids[rows].numpy().take(slots, 1))).to(device)
-            vectors = table.gather(ids)
+            vectors = table.gather(ids).requires_grad_(step < table_steps)
             with mixed_precision(device):
                 logits = student.logits(vectors)
             targets = (lessons.logits[rows].to(device) / TEMPERATURE).sigmoid()
@@ -99,9 +103,7 @@ def distil(
             pace = min((step + 1) / (0.03 * steps + 1), 1 - step / steps)
             optimiser.param_groups[0]["lr"] = dense_rate * pace
             optimiser.step()
-            assert vectors.grad is not None
-            table.step(
-                ids, vectors.grad, TABLE_RATE * pace, student.limits if student.shape.bits in STEPS else None
-            )
+            if vectors.grad is not None:
+                table.step(ids, vectors.grad, TABLE_RATE * min(pace, 1 - step / table_steps), limits)
             advance(1)
     student.cpu().eval()

@@ -23,7 +23,7 @@ from secateur_compress.ranking.models import Parent
 from secateur_compress.ranking.network import Network, Scores
 from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_compress.ranking.subject import RankerSubject
-from secateur_compress.ranking.training import train_network
+from secateur_compress.ranking.training import new_parent, train_network
 from secateur_compress.ranking.weights import load_network, save_network
 from secateur_core.console import say
 from secateur_core.encoder import Encoder
@@ -50,15 +50,17 @@ def load_parent(registry: Registry, manifest: Manifest) -> Network:
 def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Manifest:
     schema = fit_schema(splits.train, splits.columns)
     valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
-    valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
+    sample_ids = Encoder(schema).encode_frame(valid.frame.head(SAMPLE_ROWS))[IDS]
     with scratch_folder() as scratch, scratch_folder() as folder:
         shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.train.seed))
         say(f"Training {settings.train.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
-        network = train_network(schema, shards, valid_ids, valid.outcomes, settings.train)
+        network = train_network(
+            new_parent(schema, shards.click_rate, settings.train), schema, shards, valid, settings.train
+        )
 
-        export_onnx(Scores(network), {IDS: valid_ids}, folder / MODEL, output=SCORE)
+        export_onnx(Scores(network), {IDS: sample_ids}, folder / MODEL, output=SCORE)
         save_network(network, folder / WEIGHTS)
-        write_sample({IDS: valid_ids[:SAMPLE_ROWS]}, folder)
+        write_sample({IDS: sample_ids}, folder)
         (folder / SCHEMA).write_bytes(schema.to_json())
         for name in SPLIT_NAMES:
             getattr(splits, name).sink_parquet(folder / f"{name}.parquet")

@@ -14,8 +14,13 @@ ROWS, DIMENSIONS, BITS, SQUARES = "embedding rows", "embedding dimensions", "emb
 _WIDTHS = (256, 192, 128, 96, 64, 48, 32, 16)
 _ROW_RATES = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
 
+# The share of a cut's immediate loss that distillation does not win back. A lost id or field is lost
+# information, while what is left of a layer soon learns to do the work of the rest.
+_LASTING = {ROWS: 1.0, DIMENSIONS: 0.25, BITS: 0.3, SQUARES: 0.1}
+_LASTING_FIELD, _LASTING_WIDTH, _LASTING_DEPTH = 0.5, 0.03, 0.3
+
 # Time for one row, in multiply-adds, fitted to onnxruntime's profile of lowered graphs at 256 rows.
-_CALL_TIME, _SLOT_TIME, _UNIT_TIME, _LAYER_TIME = 1500, 280, 8, 250
+_CALL_TIME, _SLOT_TIME, _UNIT_TIME, _LAYER_TIME = 800, 200, 6, 150
 _GRAPH_BYTES = 1000
 _TIME_SHARES = {"speed": 0.9, "balanced": 0.5, "size": 0.1}
 
@@ -72,6 +77,16 @@ class Planner:
                 for field in self.schema.fields
             ),
         ]
+
+    def probe(self, layer: str, rate: float) -> tuple[Plan, float]:
+        """The cut that shows what a rate costs a layer, and the share of its loss that outlasts recovery."""
+        hidden = [hidden_layer(index) for index in range(len(self.full.hidden))]
+        if layer not in hidden:
+            return self.plan({layer: rate}), _LASTING.get(layer, _LASTING_FIELD)
+        if rate < 1:
+            return self.plan({layer: rate}), _LASTING_WIDTH
+        # Any one layer is easily spared while a later one is there to stand in for it.
+        return self.plan(dict.fromkeys(hidden[hidden.index(layer) :], 1.0)), _LASTING_DEPTH
 
     def plan(self, rates: Mapping[str, float]) -> Plan:
         def left(name: str, whole: int) -> int:

@@ -21,7 +21,7 @@ from secateur_compress.ranking.distillation import Lessons, distil
 from secateur_compress.ranking.lowering import lower
 from secateur_compress.ranking.models import Parent
 from secateur_compress.ranking.network import Layout, Network, Scores
-from secateur_compress.ranking.plan import BITS, DIMENSIONS, ROWS, SQUARES, Plan, Planner, field_layer
+from secateur_compress.ranking.plan import Plan, Planner
 from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_compress.ranking.vocabulary import Selection, Vocabulary
 from secateur_compress.ranking.weights import load_network, save_network
@@ -33,14 +33,10 @@ from secateur_core.schema import IDS, Schema
 from secateur_core.scorer import Scorer
 from secateur_core.settings import Settings
 
-TRIAL_STEPS, FINAL_STEPS = 3000, 12_000
+TRIAL_STEPS, FINAL_STEPS = 3000, 9000
 
 _FIT_ROWS = 8192
 _RATES = "rates.json"
-# The share of a cut's immediate loss that distillation does not win back. A lost id or field is lost
-# information, while what is left of a layer soon learns to do the work of the rest.
-_LASTING = {ROWS: 1.0, DIMENSIONS: 0.15, BITS: 0.15, SQUARES: 0.1}
-_LASTING_FIELD, _LASTING_HIDDEN = 0.5, 0.02
 
 
 class RankerSubject:
@@ -85,7 +81,7 @@ class RankerSubject:
 
     def probe(self, layer: str, rate: float) -> float:
         """The AUC that would be lost if the uncut model were the truth: far less noisy than on labels."""
-        plan = self._planner.plan({layer: rate})
+        plan, lasting = self._planner.probe(layer, rate)
         if not any(plan.fields):
             return 1.0
         student, selection = self._cut(self._full, self._planner.plan({}), plan)
@@ -94,9 +90,7 @@ class RankerSubject:
         truth = self._probe_truth
         labels, weights = np.repeat([1, 0], len(truth)), np.concatenate([truth, 1 - truth])
         loss = 1 - auc(labels, np.tile(logits, 2), weights) / auc(labels, np.tile(truth, 2), weights)
-        return loss * _LASTING.get(
-            layer, _LASTING_FIELD if layer.startswith(field_layer("")) else _LASTING_HIDDEN
-        )
+        return loss * lasting
 
     @cached_property
     def _whole_cost(self) -> float:
@@ -152,6 +146,8 @@ class RankerSubject:
         cutting.balance(student, selection.ids(self._fit_ids))
         # A short log holds less to learn.
         steps = (FINAL_STEPS if final else TRIAL_STEPS) * self._effort * min(1.0, self._rows / 150_000) ** 0.5
+        # And a wide model has lost less, while its steps take longer.
+        steps *= min(1.0, 48 / max(plan.hidden))
         seed = hash((self._seed, final, plan))
         distil(
             student, selection, self._lessons, max(10, round(steps)), abs(seed), choose_device(self._device)

@@ -11,19 +11,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from secateur_compress.gate import Outcomes
 from secateur_compress.precision import choose_device, mixed_precision
 from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.models import ARCHITECTURES
+from secateur_compress.ranking.models import ARCHITECTURES, Parent
 from secateur_compress.ranking.network import Layout, Network, Shape
 from secateur_compress.ranking.row_optimiser import RowOptimiser
-from secateur_compress.ranking.rows import Shards
+from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_core.console import progress, say
+from secateur_core.encoder import Encoder
 from secateur_core.quality import auc
-from secateur_core.schema import Schema
+from secateur_core.schema import IDS, Schema
 from secateur_core.settings.compression import TrainSettings
 
 Batch = tuple[Tensor, Tensor, Tensor]
+
+_TABLE_START = 5e-3
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,6 @@ class Recipe:
     dense_rate: float = 4e-3
     dense_decay: float = 0.3
     table_rate: float = 5e-3
-    table_start: float = 5e-3
     prior_precision: float = 400.0
     """Of a Gaussian prior on each row. It outweighs a rare id's data, and not a common one's."""
     forgetting_epochs: float = 3.0
@@ -48,49 +49,55 @@ class Recipe:
     patience: int = 3
 
 
+def new_parent(schema: Schema, click_rate: float, settings: TrainSettings) -> Parent:
+    widths = tuple(field.width for field in schema.fields)
+    shape = Shape(settings.arch, widths, schema.offsets[-1], settings.dimension, settings.hidden)
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(settings.seed)
+        parent = ARCHITECTURES[settings.arch](shape)
+        parent.table.weight.normal_(0, _TABLE_START).index_fill_(0, Layout.of(schema).padding_rows, 0)
+        parent.mlp.head.weight.mul_(0.1)
+        parent.mlp.head.bias.fill_(math.log(click_rate / (1 - click_rate)))
+    return parent
+
+
 def train_network(
+    network: Network,
     schema: Schema,
     shards: Shards,
-    valid_ids: np.ndarray,
-    valid: Outcomes,
+    valid: HeldOut,
     settings: TrainSettings,
-    recipe: Recipe = Recipe(),  # noqa: B008
+    recipe: Recipe = Recipe(),
 ) -> Network:
     """Return the calibrated running average of the weights from the round that validated best."""
     device = choose_device(settings.device)
+    ids, labels, weights = (
+        Encoder(schema).encode_frame(valid.frame)[IDS],
+        valid.outcomes.labels,
+        valid.outcomes.weights,
+    )
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(settings.seed)
-        trainer = _Trainer(schema, shards, settings, recipe, device)
+        trainer = _Trainer(network.to(device), Layout.of(schema), shards, recipe, settings.seed)
         best, best_auc, idle = trainer.average, -math.inf, 0
         while trainer.epochs < settings.max_epochs and idle < recipe.patience:
             trainer.train_round()
             with mixed_precision(device):
-                found = auc(valid.labels, trainer.average.predict(valid_ids), valid.weights)
+                found = auc(labels, trainer.average.predict(ids), weights)
             say(f"Epoch {trainer.epochs:.1f}: validation AUC {found:.4f}")
             idle = 0 if found > best_auc + recipe.least_gain else idle + 1
             if found > best_auc:
                 best, best_auc = copy.deepcopy(trainer.average), found
     best = best.cpu().eval()
-    best.calibration.copy_(
-        torch.tensor(fit_calibration(best.predict(valid_ids), valid.labels, valid.weights))
-    )
+    best.calibration.copy_(torch.tensor([1.0, 0.0]))
+    best.calibration.copy_(torch.tensor(fit_calibration(best.predict(ids), labels, weights)))
     return best
 
 
 class _Trainer:
-    def __init__(
-        self, schema: Schema, shards: Shards, settings: TrainSettings, recipe: Recipe, device: torch.device
-    ) -> None:
-        self._shards, self._recipe, self._device = shards, recipe, device
-        self._layout = layout = Layout.of(schema)
-        widths = tuple(field.width for field in schema.fields)
-        shape = Shape(settings.arch, widths, schema.offsets[-1], settings.dimension, settings.hidden)
-        network = ARCHITECTURES[settings.arch](shape)
-        with torch.no_grad():
-            network.table.weight.normal_(0, recipe.table_start).index_fill_(0, layout.padding_rows, 0)
-            network.mlp.head.weight.mul_(0.1)
-            network.mlp.head.bias.fill_(math.log(shards.click_rate / (1 - shards.click_rate)))
-        self._network = network.to(device)
+    def __init__(self, network: Network, layout: Layout, shards: Shards, recipe: Recipe, seed: int) -> None:
+        self._network, self._layout, self._shards, self._recipe = network, layout, shards, recipe
+        self._device = device = network.calibration.device
         self.average: Network = copy.deepcopy(network)
         self._table = RowOptimiser(network.table.weight, layout.padding_rows)
         dense = [weight for weight in network.parameters() if weight is not network.table.weight]
@@ -102,8 +109,8 @@ class _Trainer:
             recipe.prior_precision / uses / self._batch, dtype=torch.float32, device=device
         )
         # Work on the whole table comes the more rarely the larger it is, so a step's share does not grow.
-        self._sweep_steps = 4 * math.ceil(shape.rows / (self._batch * sum(widths)))
-        self._batches = self._endless_batches(np.random.default_rng(settings.seed))
+        self._sweep_steps = 4 * math.ceil(network.shape.rows / (self._batch * len(layout.field_of_slot)))
+        self._batches = self._endless_batches(np.random.default_rng(seed))
         self._steps = 0
 
     @property
@@ -149,9 +156,7 @@ class _Trainer:
         assert slots.grad is not None
         # Each use of a row carries an equal part of its prior, so an epoch applies the whole of it.
         gradient = slots.grad.addcmul_(slots.detach(), self._prior.take(ids.long())[..., None])
-        self._table.step(
-            ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5)
-        )
+        self._table.step(ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5))
 
     def _sweep(self) -> None:
         """Decay the table, and move the average towards the weights."""

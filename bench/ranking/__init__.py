@@ -1,0 +1,1 @@
+"""The compression benchmark: our rankers beside their peers."""
