@@ -1,5 +1,6 @@
 service: service.entry:Secateur
-name: secateur
+# Not `secateur`: BentoML tries a tag as a module first, and would import an installed package.
+name: secateur-service
 description: Serves the models of a Secateur home behind their rollouts.
 include:
   - core/secateur_core/**/*.py

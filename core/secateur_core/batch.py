@@ -5,7 +5,8 @@ seconds or None for a time; and a tuple of ids for a list. A JSON parser yields 
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 from secateur_core.errors import InputError
@@ -20,7 +21,18 @@ class Batch(NamedTuple):
     columns: Sequence[Sequence[Any]]
     """Plain values, in the order of the schema's columns."""
     shared: tuple[bool, ...] = ()
-    """For each column, whether it holds one value that stands for every row. Empty if none does."""
+    """For each column, whether it holds a value for each request and not each row. Empty if none does."""
+    sizes: Sequence[int] = ()
+    """The rows of each request, if any column is shared."""
+
+
+def join_batches(batches: Sequence[Batch]) -> Batch:
+    """The batches have to share the same columns."""
+    if len(batches) == 1:
+        return batches[0]
+    parts = zip(*(batch.columns for batch in batches), strict=True)
+    sizes = [batch.size for batch in batches]
+    return Batch(sum(sizes), [reduce(iadd, each, []) for each in parts], batches[0].shared, sizes)
 
 
 @lru_cache(maxsize=1024)

@@ -56,18 +56,20 @@ class Encoder:
         return self.encode_batch(batch_of_rows(self.schema.columns, rows)).inputs
 
     def encode_batch(self, batch: Batch) -> Encoded:
-        """A shared column is encoded once."""
-        size, columns = batch.size, batch.columns
+        """A shared value is encoded once."""
+        size, columns, sizes = batch.size, batch.columns, batch.sizes
         codes = np.empty((self._slots, size), np.int32)
         for look_up, sources, slots, shared in self._plan(batch.shared) if size else ():
-            codes[slots] = look_up([columns[source] for source in sources], 1 if shared else size)
+            some = [columns[source] for source in sources]
+            codes[slots] = look_up(some, len(sizes)).repeat(sizes, 1) if shared else look_up(some, size)
         inputs = {}
         if self._indexed:
             inputs[IDS] = np.ascontiguousarray((codes[: self._id_slots] >> FLAG_BITS).T)
         if self._numbers:
             numbers = np.empty((len(self._numbers), size), np.float32)
             for row, placed in zip(numbers, self._numbers, strict=True):
-                row[:] = columns[placed.column]
+                values = columns[placed.column]
+                row[:] = values if len(values) == size else np.array(values, np.float32).repeat(sizes)
             missing = np.isnan(numbers)
             numbers[missing] = 0
             codes[self._id_slots :] = missing * NULL
@@ -76,7 +78,7 @@ class Encoder:
 
     def count_misses(self, codes: np.ndarray) -> dict[str, tuple[int, int]]:
         """For each field's name, how many values were outside its vocabulary, and how many were missing."""
-        unseen, nulls = (np.count_nonzero(codes & flag, axis=1).tolist() for flag in (UNSEEN, NULL))
+        unseen, nulls = (((codes & flag).sum(1, np.int32) // flag).tolist() for flag in (UNSEEN, NULL))
         return {
             field.name: (sum(unseen[slot : slot + field.width]), nulls[slot])
             for field, _, _, slot in self._indexed + self._numbers

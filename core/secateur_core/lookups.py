@@ -47,6 +47,9 @@ def id_codes(placed: Placed) -> dict[object, int]:
                 codes[number] = codes[word + ".0"] = codes[word]
         elif repr(fraction := float(word)) == word and not fraction.is_integer():
             codes[fraction] = codes[word]
+    for word in ("true", "false"):
+        if word in codes:
+            codes[word.title()] = codes[word.upper()] = codes[word]
     codes[None] = codes[""] = codes.get("", placed.code(FALLBACK)) | NULL
     return codes
 

@@ -22,10 +22,12 @@ _BATCH = 1024
 
 
 class Scorer:
-    def __init__(self, schema: Schema, model: Path | bytes, threads: int = 1, *, cuda: bool = False) -> None:
+    def __init__(
+        self, schema: Schema, model: Path | bytes, threads: int = 1, *, serving: bool = False
+    ) -> None:
         self.schema = schema
         self.encoder = Encoder(schema)
-        self.session = open_session(model, threads, cuda=cuda)
+        self.session = open_session(model, threads, serving=serving)
 
     @staticmethod
     def from_folder(folder: Path, threads: int = 1) -> "Scorer":

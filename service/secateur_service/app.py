@@ -23,7 +23,10 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-_ADVICE = {401: (b"www-authenticate", b'Basic realm="Secateur", Bearer'), 503: (b"retry-after", b"1")}
+_ADVICE = {
+    401: [(b"www-authenticate", b"Bearer"), (b"www-authenticate", b'Basic realm="Secateur"')],
+    503: [(b"retry-after", b"1")],
+}
 
 
 class App:
@@ -32,10 +35,10 @@ class App:
     def __init__(self, settings: Settings, on_start: Callable[[routes.Worker], None] | None = None) -> None:
         self._settings = settings
         self._on_start = on_start
-        self._token = settings.token.get_secret_value().strip().encode() or None if settings.token else None
-        self._max_body = int(settings.serve.max_body)
-        self._free_slots = settings.serve.max_in_flight
-        self._free_bytes = BODIES_IN_FLIGHT * self._max_body
+        self.token = settings.token.get_secret_value().strip().encode() or None if settings.token else None
+        self.max_body = int(settings.serve.max_body)
+        self.free_slots = settings.serve.max_in_flight
+        self._free_bytes = BODIES_IN_FLIGHT * self.max_body
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,7 +53,7 @@ class App:
         except ConnectionError:
             return
         except Exception as error:
-            body, status, headers = self._refuse(error, scope["path"])
+            body, status, headers = self.refuse(error)
         extra = [(b"content-length", b"%d" % len(body))]
         if self.worker.draining:
             extra.append((b"connection", b"close"))
@@ -64,23 +67,23 @@ class App:
             dict(scope["headers"]),
             scope["client"],
         )
-        check_access(self._token, client and client[0], method, path, headers)
+        check_access(self.token, client and client[0], method, path, headers)
         allowed, handler, names = routes.find(path)
         if allowed == "GET" and method in ("GET", "HEAD"):
             return await handler(routes.Call(self.worker, headers, b"", **names))
         if method != allowed:
-            raise Refusal(405, f"This route takes {allowed}.")
+            return self.refuse(Refusal(405, f"This route takes {allowed}."), (b"allow", allowed.encode()))
         body = await self._read(headers, receive)
-        if self._free_slots <= 0:
+        if self.free_slots <= 0:
             raise Refusal(
                 503, f"This worker already has {self._settings.serve.max_in_flight} requests in flight."
             )
-        self._free_slots -= 1
+        self.free_slots -= 1
         self._free_bytes -= len(body)
         try:
             return await handler(routes.Call(self.worker, headers, body, **names))
         finally:
-            self._free_slots += 1
+            self.free_slots += 1
             self._free_bytes += len(body)
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes:
@@ -114,12 +117,12 @@ class App:
         raise ConnectionError
 
     def _check_room(self, size: int, held: int = 0) -> None:
-        if held + size > self._max_body:
-            raise Refusal(413, f"The body is larger than the limit of {self._max_body} bytes.")
+        if held + size > self.max_body:
+            raise Refusal(413, f"The body is larger than the limit of {self.max_body} bytes.")
         if size > self._free_bytes:
             raise Refusal(503, "This worker holds too many large requests already.")
 
-    def _refuse(self, error: Exception, path: str) -> Reply:
+    def refuse(self, error: Exception, *headers: tuple[bytes, bytes]) -> Reply:
         if isinstance(error, Refusal | InputError):
             status, message = getattr(error, "status", 422), str(error)
         else:
@@ -127,8 +130,7 @@ class App:
             status, message = 500, "The service failed. Its log says why."
         self.worker.engine.metrics.refusals.labels(status).inc()
         reply = json_reply(wire.Error(message), status)
-        advice = (b"allow", routes.find(path)[0].encode()) if status == 405 else _ADVICE.get(status)
-        return reply._replace(headers=(*reply.headers, advice)) if advice else reply
+        return reply._replace(headers=(*reply.headers, *headers, *_ADVICE.get(status, ())))
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

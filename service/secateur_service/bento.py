@@ -23,6 +23,8 @@ class _DirectService(bentoml.Service):
     """Leaves out BentoML's middleware, which costs more than a request's own work and labels by raw path."""
 
     def to_asgi(self, is_main: bool = True) -> Any:
+        from uvicorn.config import HTTP_PROTOCOLS
+
         from secateur_service.app import App
 
         handler = logging.StreamHandler()
@@ -33,6 +35,8 @@ class _DirectService(bentoml.Service):
         # uvicorn prepares a line for each request if any handler could take it.
         access = logging.getLogger("uvicorn.access")
         access.handlers, access.propagate = [], False
+        # BentoML has no option for the protocol, and asks uvicorn for this one.
+        HTTP_PROTOCOLS["auto"] = "secateur_service.fast_lane:FastLane"
         return App(_settings, _settle_in)
 
     @property

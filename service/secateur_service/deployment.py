@@ -48,7 +48,7 @@ class Deployment:
         if (positions := self._positions.get(version)) is None:
             return batch
         shared = batch.shared and tuple([batch.shared[index] for index in positions])
-        return Batch(batch.size, [batch.columns[index] for index in positions], shared)
+        return Batch(batch.size, [batch.columns[index] for index in positions], shared, batch.sizes)
 
     def flush_tallies(self) -> None:
         for loaded in self.versions.values():

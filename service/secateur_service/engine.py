@@ -3,7 +3,8 @@
 The service drives it from its event loop, and a backtest from a past log with a clock of its own.
 """
 
-import os
+import itertools
+import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -32,6 +33,8 @@ class _Addressed(msgspec.Struct, gc=False):
 
 Item = TypeVar("Item")
 
+# A request id has to be unique, and is no secret.
+_new_ids = map(f"~{secrets.token_hex(8)}%x".__mod__, itertools.count())
 _UNIT = Column("unit", "id")
 _decode_address = msgspec.json.Decoder(_Addressed).decode
 _decode_feedback = msgspec.json.Decoder(wire.Feedback).decode
@@ -194,10 +197,11 @@ def new_job(
     body: bytes,
     started: float,
 ) -> Job:
-    request_id = request.request_id or f"{deployment.name}~{os.urandom(12).hex()}"
+    request_id = request.request_id or deployment.name + next(_new_ids)
     unit = read_id(_UNIT, request.unit) or None
     assigned = deployment.assign(unit or request_id)
-    return Job(deployment, route, layout, content, size, body, started, request_id, unit, assigned)
+    seconds = deployment.versions.get(assigned, deployment.incumbent).seconds(size)
+    return Job(deployment, route, layout, content, size, body, started, request_id, unit, assigned, seconds)
 
 
 def answering_version(job: Job) -> str:

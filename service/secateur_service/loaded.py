@@ -26,7 +26,7 @@ class Ranker:
     def __init__(self, registry: Registry, manifest: Manifest, metrics: Metrics, threads: int) -> None:
         self.version = manifest.version
         self.schema = registry.schema(manifest)
-        self._scorer = Scorer(self.schema, registry.file(manifest, MODEL), threads, cuda=True)
+        self._scorer = Scorer(self.schema, registry.file(manifest, MODEL), threads, serving=True)
         known = manifest.known_answers
         check_answers(known, self._scorer.score_rows(known.rows))
         self._fixed_seconds = self._time(known.rows[:1])
@@ -66,7 +66,7 @@ class Port:
 class TensorModel:
     def __init__(self, registry: Registry, manifest: Manifest, metrics: Metrics, threads: int) -> None:
         self.version = manifest.version
-        self._session = open_session(registry.file(manifest, MODEL), threads, cuda=True)
+        self._session = open_session(registry.file(manifest, MODEL), threads, serving=True)
         sample = sample_inputs(registry.file(manifest, SAMPLE))
         results = self._session.run(None, sample)
         check_answers(manifest.known_answers, results[0])

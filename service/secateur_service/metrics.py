@@ -2,7 +2,9 @@
 
 import os
 import threading
+from bisect import bisect_left, bisect_right
 from functools import partial
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from secateur_core.encoder import Encoder
 
-_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, inf)
 _STATUSES = (400, 401, 403, 404, 405, 408, 413, 415, 422, 500, 503)
 _HELD_CODES = 65_536
 
@@ -79,11 +81,23 @@ class VersionMeters:
     """One version's series, looked up once and not for each request."""
 
     def __init__(self, metrics: Metrics, model: str, version: str, routes: tuple[str, ...]) -> None:
-        self.requests = {route: metrics.requests.labels(model, version, route) for route in routes}
-        self.seconds = {route: metrics.seconds.labels(model, version, route) for route in routes}
-        self.rows = metrics.rows.labels(model, version)
-        self.errors = metrics.model_errors.labels(model, version)
-        self.fallbacks = metrics.fallbacks.labels(model, version)
+        self._requests = {route: metrics.requests.labels(model, version, route) for route in routes}
+        self._seconds = {route: metrics.seconds.labels(model, version, route) for route in routes}
+        self._rows = metrics.rows.labels(model, version)
+        metrics.model_errors.labels(model, version)
+        metrics.fallbacks.labels(model, version)
+
+    def answered(self, route: str, latencies: list[float], rows: int) -> None:
+        self._requests[route].inc(len(latencies))
+        self._rows.inc(rows)
+        # prometheus_client observes one value at a time, and each costs as much as scoring a row.
+        histogram, ordered, done = self._seconds[route], sorted(latencies), 0
+        histogram._sum.inc(sum(ordered))
+        while done < len(ordered):
+            bucket = bisect_left(_SECONDS, ordered[done])
+            end = bisect_right(ordered, _SECONDS[bucket])
+            histogram._buckets[bucket].inc(end - done)
+            done = end
 
 
 class MissTally:

@@ -14,8 +14,8 @@ class Reply(NamedTuple):
     headers: tuple[tuple[bytes, bytes], ...] = ((b"content-type", b"application/json"),)
 
 
-_encode = msgspec.json.Encoder().encode
+encode_json = msgspec.json.Encoder().encode
 
 
 def json_reply(document: object, status: int = 200) -> Reply:
-    return Reply(_encode(document), status)
+    return Reply(encode_json(document), status)

@@ -79,7 +79,7 @@ class RowReader:
             raise InputError(f"The lists in `items` differ in length: {lengths[:500]}.")
         self._check_size(size := sizes.pop())
         columns = [(one,) if each is UNSET else each for one, each in zip(context, items, strict=True)]
-        return request, Batch(size, self._finish(columns, unfinished), shared)
+        return request, Batch(size, self._finish(columns, unfinished), shared, (size,))
 
     def _misplaced(self, context: Sequence[Any], items: Sequence[Any]) -> InputError:
         places = {

@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
-from secateur_core.batch import Batch
+from msgspec import Struct
+
+from secateur_core.batch import Batch, join_batches
 from secateur_core.journal.blocks import Layout
 from secateur_service.deployment import Deployment
 
 Route = Literal["predict", "rank", "infer"]
 
 
-@dataclass(slots=True)
-class Job:
+class Job(Struct, gc=False):
     deployment: Deployment
     route: Route
     layout: Layout
@@ -26,6 +26,8 @@ class Job:
     request_id: str
     unit: str | None
     assigned: str
+    seconds: float
+    """About how long scoring it takes."""
     top_k: int | None = None
     pinned: bool = False
     """The client named the version, so the request is no part of any experiment."""
@@ -36,22 +38,17 @@ class Job:
     error: str | None = None
     latency: float = 0.0
 
-    @property
-    def seconds(self) -> float:
-        """About how long scoring it takes."""
-        loaded = self.deployment.versions.get(self.assigned)
-        return loaded.seconds(self.size) if loaded else self.deployment.incumbent.seconds(self.size)
-
 
 def score(jobs: Sequence[Job]) -> None:
     """Fill in each job's result, or leave its version None if nothing could answer."""
-    joined: dict[tuple[Deployment, str], list[Job]] = {}
+    joined: dict[tuple[Deployment, str, object], list[Job]] = {}
     for job in jobs:
-        if job.layout == "rows":
-            joined.setdefault((job.deployment, job.assigned), []).append(job)
-        else:
+        if job.layout == "tensors":
             _score_alone(job)
-    for (_, version), group in joined.items():
+        else:
+            form = job.route if job.layout == "rows" else (job.route, job.content.shared)
+            joined.setdefault((job.deployment, job.assigned, form), []).append(job)
+    for (_, version, _), group in joined.items():
         # One bad row must not send its neighbours to the incumbent.
         if len(group) == 1 or _attempt(group, version):
             for job in group:
@@ -75,16 +72,16 @@ def _attempt(jobs: Sequence[Job], version: str) -> str | None:
     if first.layout == "rows":
         rows = [row for job in jobs for row in job.content]
         content = Batch(len(rows), list(zip(*rows, strict=True)))
+    elif first.layout == "items":
+        content = join_batches([job.content for job in jobs])
     try:
         result = loaded.score(first.deployment.batch_for(version, content))
     except Exception as error:  # onnxruntime's errors have no base class of their own.
         return str(error)[:300] or type(error).__name__
-    now, start, observe = time.perf_counter(), 0, loaded.meters.seconds[first.route].observe
+    now, start = time.perf_counter(), 0
     for job in jobs:
         job.result = result if len(jobs) == 1 else result[start : start + job.size]
         job.version, job.latency = version, now - job.started
         start += job.size
-        observe(job.latency)
-    loaded.meters.requests[first.route].inc(len(jobs))
-    loaded.meters.rows.inc(start)
+    loaded.meters.answered(first.route, [job.latency for job in jobs], start)
     return None

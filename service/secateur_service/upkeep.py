@@ -10,7 +10,9 @@ from secateur_service.recorder import Recorder
 
 logger = logging.getLogger("secateur")
 
-SYNC_SECONDS = 1.0
+SYNC_SECONDS = 0.025
+"""Flushing takes the CPU from requests for as long as there is to flush, so it is done in small steps."""
+_TALLY_SECONDS = 1.0
 
 
 class Upkeep:
@@ -22,6 +24,7 @@ class Upkeep:
         chores = [
             ("Following the rollout", engine.refresh, settings.reload_seconds),
             ("Flushing the journal", self._sync, SYNC_SECONDS),
+            ("Counting unseen values", engine.flush_tallies, _TALLY_SECONDS),
             ("Sealing the journal", engine.seal, settings.journal_seal_seconds),
             ("Tidying the journal", self._tidy, settings.journal_seal_seconds),
         ]
@@ -40,7 +43,6 @@ class Upkeep:
         self._try("Closing the journal", self._engine.close)
 
     def _sync(self) -> None:
-        self._engine.flush_tallies()
         each_despite_errors(Recorder.sync, self._engine.recorders.values())
 
     def _tidy(self) -> None:

@@ -119,8 +119,9 @@ def lock_folder(folder: Path) -> int | None:
 def hand_in(registry: Registry, path: Path) -> None:
     """Move a finished segment to the store. Repeating this after a crash writes the same key again."""
     if path.stat().st_size:
-        registry.store.put(segment_key(registry, path.name), path)
-    path.unlink()
+        registry.store.move_in(segment_key(registry, path.name), path)
+    else:
+        path.unlink()
 
 
 def retire(registry: Registry, folder: Path) -> int:

@@ -33,9 +33,11 @@ class JournalWriter:
         self._folder_lock: int | None = None
         self._lock = threading.Lock()
         self._file: int | None = None
-        self._size = 0
+        self._path = self._folder
         self._started = 0
-        self._unsealed: list[Path] = []
+        self._unsealed: dict[Path, int] = {}
+        """Segments with their sizes, the open one included."""
+        self._unsynced: set[Path] = set()
         self._floor = 0.0
         self._refused_since: float | None = None
 
@@ -69,9 +71,10 @@ class JournalWriter:
             written = os.write(self._file, data)
         except OSError:
             return False
-        self._size += written
+        self._unsealed[self._path] += written
+        self._unsynced.add(self._path)
         self.backlog += written
-        if self._size >= SEGMENT_BYTES:
+        if self._unsealed[self._path] >= SEGMENT_BYTES:
             self._finish_segment()
         return written == len(data)
 
@@ -79,20 +82,25 @@ class JournalWriter:
         path = self._folder / segments.segment_name(now, self._name, self._started)
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._started += 1
-        self._unsealed.append(path)
+        self._path, self._unsealed[path] = path, 0
         return file
 
     def _finish_segment(self) -> None:
         if self._file is not None:
-            file, self._file, self._size = self._file, None, 0
+            file, self._file = self._file, None
             with suppress(OSError):
                 os.close(file)
 
     def sync(self) -> None:
         """Make what has been appended survive a power cut."""
-        for path in list(self._unsealed):
+        with self._lock:
+            paths, self._unsynced = self._unsynced, set()
+        for path in paths:
             with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fsync(file.fileno())
+                # Nothing reads these pages soon, and reusing them is cheaper than filling fresh ones.
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def seal(self) -> int:
         """Move everything appended so far to the store, publish a watermark, and return the bytes moved."""
@@ -111,10 +119,12 @@ class JournalWriter:
         return moved
 
     def _hand_in(self, path: Path) -> int:
-        size = path.stat().st_size
-        segments.hand_in(self.registry, path)
+        # An earlier attempt can have failed after the move, or someone can have removed the file.
+        with suppress(FileNotFoundError):
+            segments.hand_in(self.registry, path)
         with self._lock:
-            self._unsealed.remove(path)
+            size = self._unsealed.pop(path)
+            self._unsynced.discard(path)
             self.backlog -= size
         return size
 
