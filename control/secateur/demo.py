@@ -2,36 +2,28 @@
 
 import dataclasses
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
-
-import numpy as np
-import polars as pl
 
 from secateur import jobs
 from secateur.loop import steps
-from secateur.loop.client import Client
 from secateur.loop.control import running_control
 from secateur.loop.figures import Snapshot, load_snapshot
 from secateur.loop.limits import past_limits
 from secateur.loop.reading import read_drift
 from secateur.loop.reprune import reprune
 from secateur.loop.status import describe_comparison, describe_quality
-from secateur.loop.training_rows import Rows
-from secateur.simulator import CONTEXT, ITEM, Simulator, World
+from secateur.loop.traffic import Traffic, as_rows
+from secateur.simulator import Simulator, World
 from secateur_compress.ranking.jobs import train_parent
-from secateur_core.conform import conform
 from secateur_core.console import say
 from secateur_core.errors import SecateurError
-from secateur_core.manifest import Manifest, Roles
+from secateur_core.manifest import Manifest
 from secateur_core.registry import Registry
 from secateur_core.rollout import Rollout, RolloutLog, split
-from secateur_core.schema import Column
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
 from secateur_service.process import free_port, running_service
 
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -50,10 +42,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
 }
 WORLD = World(users=1_500, items=150, zipf=0.5, click_delay=0.1, shift=0.6)
-LOG_ROWS, CANDIDATES, SHOWN = 60_000, 12, 8
-_KINDS: dict[str, Any] = {"price": "quantity"}
-_FEATURES = [name for name in (*CONTEXT, *ITEM) if name != "timestamp"]
-_BRISK, _GENTLE, _BATCH = 600, 100, 25
+LOG_ROWS = 60_000
+_BRISK, _GENTLE = 600, 100
 _PATIENCE = 240.0
 
 Found = TypeVar("Found")
@@ -67,68 +57,10 @@ def port_or_free(port: int) -> int:
     return port
 
 
-class Traffic:
-    """Simulated users of the service. They see what it ranks highest, and click a moment later."""
-
-    def __init__(self, simulator: Simulator) -> None:
-        self.simulator = simulator
-        self.requests_a_second = _BRISK
-        self.requests = 0
-        self.failure: Exception | None = None
-        self._clicks: list[tuple[float, str, int]] = []
-
-    @contextmanager
-    def flowing(self, url: str, settings: Settings) -> Iterator[None]:
-        stop = threading.Event()
-        thread = threading.Thread(target=self._send_until, args=(stop, Client(url, settings)), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
-
-    def _send_until(self, stop: threading.Event, client: Client) -> None:
-        with closing(client):
-            try:
-                while not stop.is_set():
-                    began = time.monotonic()
-                    self._send_batch(client)
-                    stop.wait(began + _BATCH / self.requests_a_second - time.monotonic())
-            except Exception as error:
-                self.failure = error
-
-    def _send_batch(self, client: Client) -> None:
-        simulator, ids, scores = self.simulator, [], []
-        rows = simulator.requests(_BATCH, CANDIDATES)
-        values = rows.to_dict(as_series=False)
-        for first in range(0, rows.height, CANDIDATES):
-            context = {name: values[name][first] for name in CONTEXT}
-            items = {name: values[name][first : first + CANDIDATES] for name in ITEM}
-            answer = client.call(
-                "/v1/rank", {"unit": context["user"], "context": context, "items": items, "top_k": SHOWN}
-            )
-            client.call("/v1/feedback", {"request_id": answer["request_id"], "shown": answer["order"]})
-            ids.append(answer["request_id"])
-            scores += answer["scores"]
-        self.requests += _BATCH
-        clicked = simulator.show(rows, np.array(scores), CANDIDATES, SHOWN).drop_nulls("clicked_at")
-        self._clicks += [
-            (at, ids[request], row) for at, request, row in clicked["clicked_at", "request", "row"].rows()
-        ]
-        now, due = time.time(), dict[str, list[int]]()
-        for at, request_id, row in self._clicks:
-            if at <= now:
-                due.setdefault(request_id, []).append(row)
-        self._clicks = [click for click in self._clicks if click[0] > now]
-        for request_id, clicks in due.items():
-            client.call("/v1/feedback", {"request_id": request_id, "clicked": clicks})
-
-
 class Demo:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.registry, self.settings, self.log = registry, settings, RolloutLog(registry)
-        self.traffic = Traffic(Simulator(WORLD))
+        self.traffic = Traffic(Simulator(WORLD), _BRISK)
         self._started = time.monotonic()
 
     @contextmanager
@@ -188,16 +120,7 @@ class Demo:
 
     def _compress(self) -> tuple[Manifest, Manifest]:
         self._chapter(f"1. Train a dense parent on {LOG_ROWS:,} simulated impressions, and compress it")
-        log = self.traffic.simulator.log(LOG_ROWS, over=0.0)
-        columns = tuple(Column(name, _KINDS.get(name, "id")) for name in _FEATURES)
-        about: dict[str, Any] = {
-            LABEL: "click",
-            WEIGHT: pl.lit(1, pl.Float32),
-            UNIT: "user",
-            TIME: "timestamp",
-        }
-        frame = conform(log, columns).select(*_FEATURES, **about)
-        rows = Rows(columns, Roles(label="click", time="timestamp", unit="user"), frame.lazy(), time.time())
+        rows = as_rows(self.traffic.simulator.log(LOG_ROWS, over=0.0))
         splits = rows.split(self.settings.compress.budget_for("auc"), self.settings.loop.history, 0)
         parent = train_parent(self.registry, splits, self.settings)
         first = jobs.compress(self.registry, parent, self.settings)

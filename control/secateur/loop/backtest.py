@@ -10,6 +10,7 @@ import polars as pl
 
 from secateur import jobs
 from secateur.loop.controller import Controller
+from secateur.loop.figures import Snapshot
 from secateur.loop.overview import moment
 from secateur.loop.replay import refuse_weights, visits
 from secateur.loop.reprune import reprune
@@ -29,6 +30,7 @@ from secateur_core.tables import Log
 from secateur_service.engine import Engine
 
 POSITION = "__position__"
+_LEAST_ROWS = 2_000
 
 
 @dataclass
@@ -52,14 +54,11 @@ class Rehearsal:
     """The whole loop in one process, in a home of its own. Time passes only as `clock.now` is set."""
 
     def __init__(self, home: Path, settings: Settings, start: float) -> None:
-        # A real Prometheus knows nothing of this clock, and the journal has to keep every row.
-        loop = settings.loop.model_copy(update={"prometheus": None, "approval": False})
-        serve = settings.serve.model_copy(update={"journal_sample": 1.0})
-        self.settings = settings.model_copy(update={"loop": loop, "serve": serve})
+        self.settings = settings
         self.clock = Clock(start)
         self.registry = Registry(Store(home), settings.name, self.clock)
         self.log = RolloutLog(self.registry)
-        self.engine = Engine(self.registry.store, serve, settings.name, self.clock)
+        self.engine = Engine(self.registry.store, settings.serve, settings.name, self.clock)
         self.controller = Controller(self.registry, self.settings)
         self.runs: list[Run] = []
 
@@ -81,20 +80,21 @@ class Rehearsal:
         rollout, loop = self.log.latest(), self.settings.loop
         return max(loop.attribution_window, loop.period / (12 if rollout and rollout.ramp else 4))
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> Snapshot:
         self.clock.now = now
         self.engine.seal()
         before, snapshot = self.log.newest_number(), self.controller.tick()
         assert snapshot
         if snapshot.revision > before and (rollout := self.log.latest()):
             say(f"{moment(now)}  {rollout.reason}")
-        if job_is_wanted(self.log, snapshot, self.settings):
+        if self.settings.loop.run_schedule and job_is_wanted(self.log, snapshot, self.settings):
             say(f"{moment(now)}  The re-prune job runs.")
             try:
                 self.runs += filter(None, [reprune(self.registry, self.settings, if_due=True)])
             except InputError as error:
                 say(f"The job failed, and will be repeated: {error}")
         self.engine.refresh()
+        return snapshot
 
 
 def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> Outcome:
@@ -110,15 +110,18 @@ def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> O
     times = rows[TIME].to_numpy()
     start = float(times[len(times) // 4]) if start is None else start
     done = int(np.searchsorted(times, start))
-    least = settings.loop.min_fresh_rows
-    if done < least or done == len(times):
+    if done < _LEAST_ROWS or done == len(times):
         raise InputError(
             f"The log runs from {moment(times[0])} to {moment(times[-1])}, with {done:,} of its "
-            f"{len(times):,} rows before the start. It needs {least:,} before, and some after."
+            f"{len(times):,} rows before the start. It needs {_LEAST_ROWS:,} before, and some after."
         )
     # The rows hold seconds by now, whatever the file's pattern was.
     columns = tuple(msgspec.structs.replace(column, time_format=None) for column in log.columns)
-    rehearsal = Rehearsal(home, settings, start)
+    # A real Prometheus knows nothing of this clock, and there is no operator to ask.
+    unattended = settings.loop.model_copy(
+        update={"prometheus": None, "approval": False, "run_schedule": True}
+    )
+    rehearsal = Rehearsal(home, settings.model_copy(update={"loop": unattended}), start)
     first = rehearsal.go_live(
         Rows(columns, log.roles, rows[:done].drop(POSITION).lazy(), float(times[done - 1]))
     )

@@ -162,13 +162,13 @@ class Renewal:
         )
         speedup = candidate.figures.speedup
         if not (candidate.gate and candidate.gate.passed):
-            self._tell(f"{candidate.version} failed the gate, and is not rolled out.")
+            self._tell(f"{candidate.version} failed the gate.")
             return None
         self._tell(f"{candidate.version} passed the gate, {speedup:.1f}× faster than {parent.version}.")
         return candidate
 
     def _losses(self, old: Manifest, new: Manifest, rows: pl.LazyFrame, after: float) -> tuple[float, float]:
-        """The relative fall in AUC and rise in log loss, on the rows after a time. NaN if they are too few."""
+        """The relative fall in AUC and rise in log loss, on the rows after a time. NaN if too few."""
         frame = rows.filter(pl.col(TIME) > after).collect()
         if frame[LABEL].n_unique() < 2:
             return float("nan"), float("nan")

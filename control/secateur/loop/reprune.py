@@ -60,7 +60,14 @@ def reprune(
             due = bool(given) or next_scheduled(log, recent_runs(registry), settings.loop) <= registry.clock()
             plan = make_plan(reading, incumbent, limits_of(settings, incumbent), due=due, asked=True)
         say(plan.reason)
-        run = Run(next_number(registry), registry.clock(), plan.reason, bool(reading.unknown), plan.refresh)
+        run = Run(
+            next_number(registry),
+            registry.clock(),
+            plan.reason,
+            source="prometheus" if settings.loop.prometheus else "controller",
+            unknown=bool(reading.unknown),
+            refresh=plan.refresh,
+        )
         save_run(registry, run)
         try:
             if plan.does_something:

@@ -20,6 +20,7 @@ class Run(msgspec.Struct, frozen=True):
     started: float
     reason: str
     """What was read, and why the job ran."""
+    source: Literal["controller", "prometheus"] = "controller"
     unknown: bool = False
     refresh: bool = False
     """Whether it set out to refresh the parent, which is what the schedule asks for."""

@@ -22,7 +22,7 @@ from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 LOG_WEIGHT = "__log_weight__"
 """Set in the rows of the user's first log, which each refreshed parent's splits hand on to the next."""
 
-TEST_SHARE, VALID_SHARE = 0.1, 0.05
+TEST_SHARE, VALID_SHARE, LEAST_POOL_ROWS = 0.1, 0.05, 5_000
 # The gate's error falls with the root of the clicks: this many settle a budget of 0.5%.
 _GATE_CLICKS, _GATE_BUDGET, _MOST_TEST_ROWS = 2_000, 0.005, 500_000
 _FORGOTTEN_AFTER_HALF_LIVES = 8
@@ -66,8 +66,9 @@ class Rows:
 
     def split(self, budget: float, half_life: float, seed: int, held_out_after: float = 0.0) -> Splits:
         """Hold out a random share of the newest rows, and train on all the rest, the older the lighter."""
-        newest = self.frame.filter(pl.col(TIME) > max(self.newest - half_life, held_out_after))
-        recent = newest.select(TIME, LABEL).collect()
+        unseen = self.frame.filter(pl.col(TIME) > held_out_after).select(TIME, LABEL).collect()
+        within_half_life = int((unseen[TIME] > self.newest - half_life).sum())
+        recent = unseen.top_k(max(within_half_life, LEAST_POOL_ROWS), by=TIME)
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
         clicks = _GATE_CLICKS * (_GATE_BUDGET / budget) ** 2
         test_rows = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS)

@@ -70,7 +70,7 @@ class LoopSettings(Section):
     prometheus: Annotated[str, Field(pattern=r"^https?://")] | None = None
     reading_max_age: Duration = 900.0
     history: Duration = 365 * DAY
-    half_life: Duration = 60 * DAY
+    half_life: Duration = 90 * DAY
     max_training_rows: PositiveInt = 10_000_000
     min_fresh_rows: PositiveInt = 2_000
 

@@ -1,0 +1,176 @@
+"""How many impressions a second the controller takes on one core, and whether its memory grows.
+
+    python -m bench.loop_controller prepare HOME
+    python -m bench.loop_controller history HOME
+    python -m bench.loop_controller window
+
+`history` journals 50,000 simulated impressions for each second of an injected clock, with a default dense parent
+to score and a candidate in the shadow. `window` holds a whole default attribution window of feedback at that rate.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["POLARS_MAX_THREADS"] = "1"
+
+import msgspec
+import numpy as np
+import polars as pl
+import psutil
+
+from secateur.loop import steps
+from secateur.loop.backtest import Clock, Rehearsal
+from secateur.loop.controller import Controller
+from secateur.loop.traffic import COLUMNS, as_rows
+from secateur.loop.waiting import REMEMBERED_WINDOWS, WaitingRoom
+from secateur.simulator import CONTEXT, ITEM, Simulator, World
+from secateur_core.conform import conform
+from secateur_core.journal.blocks import Feedback, Request
+from secateur_core.journal.writer import JournalWriter
+from secateur_core.registry import Registry
+from secateur_core.rollout import RolloutLog
+from secateur_core.scorer import Scorer
+from secateur_core.settings import load_settings
+from secateur_core.store import Store
+
+RATE, START = 50_000, World().start
+
+
+def resident_mib() -> int:
+    return psutil.Process().memory_info().rss >> 20
+
+
+def prepare(home: Path) -> None:
+    """The default parent's shape is what matters here, so it is trained briefly."""
+    settings = load_settings(train={"max_epochs": 1}, compress={"rate": 0.9, "budget": 0.2, "effort": 0.1})
+    rehearsal = Rehearsal(home, settings, START)
+    first = rehearsal.go_live(as_rows(Simulator(clock=rehearsal.clock).log(20_000)))
+    rehearsal.engine.close()
+    twin = rehearsal.registry.register_point(rehearsal.registry.manifest(first), 0).version
+    rehearsal.log.change(lambda current: steps.shadow(current, twin))
+
+
+def one_second(
+    registry: Registry, candidates: int, shown: int
+) -> list[tuple[bytes, bytes, list[int], list[int]]]:
+    """The body, scores, shown rows and clicked rows of each request."""
+    simulator = Simulator(clock=registry.clock)
+    rows = simulator.react(simulator.requests(RATE // shown, candidates))
+    scores = Scorer.from_registry(registry, "v2").score_frame(conform(rows, COLUMNS)).reshape(-1, candidates)
+    values, requests = rows.to_dict(as_series=False), []
+    for first, own in zip(range(0, rows.height, candidates), scores, strict=True):
+        context = {name: values[name][first] for name in CONTEXT}
+        items = {name: values[name][first : first + candidates] for name in ITEM}
+        best = np.argsort(-own)[:shown].tolist()
+        clicked = [row for row in best if values["click"][first + row]]
+        requests.append(
+            (msgspec.json.encode({"context": context, "items": items}), own.tobytes(), best, clicked)
+        )
+    return requests
+
+
+def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        clock = Clock(START)
+        registry = Registry(Store(shutil.copytree(prepared, Path(folder, "home"))), clock=clock)
+        settings = load_settings(loop={"attribution_window": 2, "period": 2, "deadline": 2})
+        second, writer = one_second(registry, candidates, shown), JournalWriter(registry)
+        controller, revision = Controller(registry, settings), RolloutLog(registry).newest_number()
+        writer.seal()
+        spent, memory = 0.0, []
+        for step in range(seconds):
+            requests, feedback = [], []
+            for number, (body, scores, best, clicked) in enumerate(second):
+                name = f"default~{step:012x}{number:012x}"
+                requests.append(
+                    Request(
+                        name,
+                        f"u{step}-{number}",
+                        "v2",
+                        "v2",
+                        revision,
+                        1.0,
+                        1e-4,
+                        None,
+                        "items",
+                        body,
+                        scores,
+                    )
+                )
+                feedback.append(Feedback(name, best, clicked))
+            writer.append(requests, feedback)
+            clock.now += 1
+            writer.seal()
+            if step % 2:
+                began = time.process_time()
+                snapshot = controller.tick()
+                spent += time.process_time() - began
+            if (step + 1) % (seconds // 10) == 0:
+                memory.append(resident_mib())
+        writer.close()
+    impressions = snapshot.totals["v2"].impressions
+    assert snapshot.comparisons[0].impressions == impressions
+    figures = {
+        "impressions": impressions,
+        "per_cpu_second": round(impressions / spent),
+        "resident_mib": memory,
+    }
+    print(json.dumps({"candidates": candidates, "shown": shown} | figures))
+
+
+def window(shown: int, seconds: int = 3_600, segment: int = 10) -> None:
+    """What a batch costs on top, for searching an hour of feedback and three of request ids."""
+    room, count, before = WaitingRoom(seconds), RATE // shown * segment, resident_mib()
+    rows = pl.DataFrame({"row": np.tile(np.arange(shown), count), "clicked": False})
+
+    def ids(start: int) -> pl.Series:
+        return pl.int_range(start * RATE, start * RATE + count, eager=True).alias("request_id")
+
+    for start in range(0, REMEMBERED_WINDOWS * seconds, segment):
+        room.remember(ids(start), pl.repeat(float(start), count, eager=True))
+    now = REMEMBERED_WINDOWS * seconds
+    for start in range(now, now + seconds, segment):
+        room.add_feedback(
+            rows.with_columns(ids(start).gather(np.repeat(np.arange(count), shown)), time=float(start))
+        )
+    batch = pl.concat(
+        ids(start).to_frame().with_columns(time=float(start), rows=shown) for start in (now, now + segment)
+    )
+    began = time.process_time()
+    impressions = room.join(batch, now, now + 2 * segment).picks.height
+    spent = time.process_time() - began
+    print(
+        json.dumps(
+            {
+                "shown": shown,
+                "impressions": impressions,
+                "cpu_seconds": spent,
+                "resident_mib": resident_mib() - before,
+            }
+        )
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=["prepare", "history", "window"])
+    parser.add_argument("home", type=Path, nargs="?")
+    parser.add_argument("--seconds", type=int, default=100)
+    parser.add_argument("--candidates", type=int, default=30)
+    parser.add_argument("--shown", type=int, default=10)
+    options = parser.parse_args()
+    if options.part == "prepare":
+        prepare(options.home)
+    elif options.part == "history":
+        history(options.home, options.seconds, options.candidates, options.shown)
+    else:
+        window(options.shown)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Twelve simulated months of the whole loop at the default budget, measured against the true click chances.
+
+    python -m bench.loop_year
+
+Users see what the served model ranks highest, tastes drift, and items come and go.
+"""
+
+import argparse
+import json
+import tempfile
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from secateur.loop.backtest import Rehearsal
+from secateur.loop.traffic import COLUMNS, as_rows
+from secateur.simulator import CONTEXT, DAY, ITEM, Simulator, World
+from secateur_core.conform import conform
+from secateur_core.quality import auc
+from secateur_core.settings import load_settings
+
+WORLD = World(drift_period=720 * DAY, item_lifetime=720 * DAY, zipf=0.6)
+FIRST_ROWS, REQUESTS_A_DAY, CANDIDATES, SHOWN = 300_000, 600, 16, 8
+# A small parent and a cap on rows, so that thirteen trainings and searches take minutes and not hours.
+SETTINGS = {
+    "train": {"hidden": (64, 32)},
+    "compress": {"trials": 4, "effort": 0.5},
+    "loop": {"max_training_rows": 600_000},
+}
+
+
+def serve(rehearsal: Rehearsal, simulator: Simulator, until: float) -> pl.DataFrame:
+    """Traffic up to a time: its impressions, with the true `probability`, the `score` and the parent's."""
+    clock, engine, seconds = rehearsal.clock, rehearsal.engine, until - rehearsal.clock.now
+    clock.now = until
+    rows = simulator.requests(max(round(REQUESTS_A_DAY * seconds / DAY), 1), CANDIDATES, over=seconds)
+    # The reaction to every candidate is drawn first, since feedback has to follow its own request in time.
+    rows, shown, versions, scores = simulator.react(rows), [], [], []
+    values = rows.to_dict(as_series=False)
+    for first in range(0, rows.height, CANDIDATES):
+        context = {name: values[name][first] for name in CONTEXT}
+        items = {name: values[name][first : first + CANDIDATES] for name in ITEM}
+        clock.now = context["timestamp"]
+        body = {"unit": context["user"], "context": context, "items": items, "top_k": SHOWN}
+        answer = engine.rank(msgspec.json.encode(body))
+        clicked = [row for row in answer.order if values["click"][first + row]]
+        engine.feedback(
+            msgspec.json.encode({"request_id": answer.request_id, "shown": answer.order, "clicked": clicked})
+        )
+        shown += [first + row for row in answer.order]
+        scores += [answer.scores[row] for row in answer.order]
+        versions += [answer.version] * SHOWN
+    catalogue, parts = rehearsal.controller.catalogue, []
+    for (version,), part in (
+        rows[shown].with_columns(version=pl.Series(versions), score=pl.Series(scores)).group_by("version")
+    ):
+        dense = catalogue.scorer(catalogue.dense_version(version)).score_frame(conform(part, COLUMNS))
+        speedup = catalogue.manifest(version).figures.speedup
+        parts.append(part.select("version", "probability", "score", dense=dense, speedup=speedup))
+    return pl.concat(parts)
+
+
+def true_auc(rows: pl.DataFrame, column: str) -> float:
+    """Each row counts as a click by its true chance, and as none by the rest, so no label adds noise."""
+    chance = rows["probability"].to_numpy()
+    labels, weights = np.repeat([1, 0], rows.height), np.concatenate([chance, 1 - chance])
+    return auc(labels, np.tile(rows[column].to_numpy(), 2), weights)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--months", type=int, default=12)
+    months = range(parser.parse_args().months + 1)
+    starts = [datetime(2026 + month // 12, 1 + month % 12, 1, tzinfo=UTC).timestamp() for month in months]
+    with tempfile.TemporaryDirectory() as home:
+        rehearsal = Rehearsal(Path(home), load_settings(**SETTINGS), WORLD.start)
+        simulator = Simulator(WORLD, rehearsal.clock)
+        rehearsal.go_live(as_rows(simulator.log(FIRST_ROWS)))
+        for month, (_, end) in enumerate(pairwise(starts), 1):
+            parts = []
+            while rehearsal.clock.now < end:
+                until = min(rehearsal.clock.now + 2 * rehearsal.next_step(), end)
+                parts.append(serve(rehearsal, simulator, until))
+                rehearsal.tick(until)
+            rows = pl.concat(parts)
+            served, dense, best = (true_auc(rows, column) for column in ("score", "dense", "probability"))
+            figures = {
+                "month": month,
+                "versions": rows["version"].unique(maintain_order=True).to_list(),
+                "true_gap": 1 - served / dense,
+                "loss_against_the_truth": 1 - served / best,
+                "speedup": rows.select(1 / (1 / pl.col("speedup")).mean()).item(),
+            }
+            print(json.dumps(figures), flush=True)
+        rehearsal.engine.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+import dataclasses
+
+import polars as pl
+import pytest
+import yaml
+from sklearn.metrics import roc_auc_score
+from tests.loop.conftest import SMALL, WORLD
+from tests.loop.shop import secateur
+
+from secateur.loop.renewal import Renewal
+from secateur.simulator import DAY, Simulator
+from secateur_core.errors import InputError
+from secateur_core.splits import TIME
+
+START = WORLD.start + 28 * DAY
+WORDS = ("--label", "click", "--time", "timestamp", "--unit", "user")
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    """Tastes change on 29 January, and the schedule fires on 1 February. The file is not in time order."""
+    world = dataclasses.replace(WORLD, shift_at=START, shift=0.8)
+    rows = (
+        Simulator(world, lambda: START + 6 * DAY)
+        .log(27_000, over=9 * DAY)
+        .sample(fraction=1, shuffle=True, seed=0)
+    )
+    rows.write_parquet(tmp_path / "log.parquet")
+    loop = {
+        "half_life": "1d",
+        "stages": [0.5],
+        "ctr_patience": "1h",
+        "ctr_floor": 0.6,
+        "calibration_limit": 0.9,
+    }
+    (tmp_path / "secateur.yaml").write_text(yaml.safe_dump(SMALL | {"loop": loop}))
+    monkeypatch.chdir(tmp_path)
+    return rows
+
+
+def test_a_backtest_re_prunes_without_looking_ahead(log, tmp_path, monkeypatch):
+    leads, train = [], Renewal._trained
+
+    def watched(self, splits):
+        newest = pl.concat([splits.train, splits.valid, splits.test]).select(pl.max(TIME)).collect().item()
+        leads.append(self.registry.clock() - newest)
+        return train(self, splits)
+
+    monkeypatch.setattr(Renewal, "_trained", watched)
+    result = secateur(
+        "backtest", "log.parquet", *WORDS, "--start", "2026-01-29", "--out", "out.csv", home="home"
+    )
+    first, *_, last = result["periods"]
+    assert min(leads) >= 3_600
+    assert (first["start"], first["version"], first["auc"]) == ("2026-01-29", "v2", first["frozen_auc"])
+    assert last["version"] != "v2"
+    assert last["auc"] > last["frozen_auc"] + 0.05
+    assert last["gap_interval"][0] <= last["gap"] <= last["gap_interval"][1]
+    assert "promote" in [each["action"] for each in result["decisions"]]
+
+    out, live = pl.read_csv("out.csv"), log.filter(pl.col("timestamp") >= START)
+    assert out.drop("score").rows() == live.select("timestamp", "click").rows()
+    day = out.filter(pl.col("timestamp") >= START + 5 * DAY)
+    assert roc_auc_score(day["click"], day["score"]) == pytest.approx(last["auc"], abs=1e-5)
+    assert (tmp_path / "backtest.html").read_text().count("<svg") == 2
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--start 2030-01-01", "The log runs from"),
+        ("--start soon", "needs a time"),
+        ("--out log.parquet", "other than the log"),
+    ],
+)
+def test_a_backtest_that_cannot_work_is_refused_at_once(log, words, message):
+    with pytest.raises(InputError, match=message):
+        secateur("backtest", "log.parquet", *WORDS, *words.split(), home="home")

@@ -1,0 +1,161 @@
+"""The job on really trained models, with rows from `ingest` and a reading that the test chooses."""
+
+import dataclasses
+import shutil
+
+import polars as pl
+import pytest
+from tests.loop.conftest import SMALL, WORLD
+from tests.loop.shop import secateur
+from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED
+
+from secateur import jobs
+from secateur.loop.backtest import Clock
+from secateur.loop.exclusions import Exclusion, add_exclusion
+from secateur.loop.metrics import exposition
+from secateur.loop.overview import look
+from secateur.loop.reading import Reading
+from secateur.loop.renewal import Renewal
+from secateur.loop.reprune import reprune
+from secateur.loop.runs import recent_runs
+from secateur.loop.traffic import as_rows
+from secateur.loop.training_rows import gather, ingest
+from secateur.simulator import DAY, Simulator
+from secateur_core.errors import InputError
+from secateur_core.registry import Registry
+from secateur_core.rollout import RolloutLog, split
+from secateur_core.scorer import Scorer
+from secateur_core.settings import load_settings
+from secateur_core.splits import LABEL, TIME, WEIGHT
+from secateur_core.store import Store
+
+
+class Site:
+    """The trained home, some days on."""
+
+    def __init__(self, home, monkeypatch):
+        self.clock = Clock(Registry(Store(home)).manifest("v2").created + 3 * DAY)
+        self.registry, self.monkeypatch = Registry(Store(home), clock=self.clock), monkeypatch
+        self.log = RolloutLog(self.registry)
+        self.settings = load_settings(**SMALL, loop={"schedule": "0 0 29 2 *", "half_life": "1d"})
+
+    def add_rows(self, count, **world):
+        rows = as_rows(
+            Simulator(dataclasses.replace(WORLD, **world), self.clock).log(count + 1, over=DAY)[1:]
+        )
+        ingest(self.registry, rows.frame)
+        return rows.frame.collect()
+
+    def run(self, reading, **options):
+        self.monkeypatch.setattr("secateur.loop.reprune.read_drift", lambda *_: reading)
+        return reprune(self.registry, self.settings, **options)
+
+
+@pytest.fixture
+def site(trained_home, tmp_path, monkeypatch):
+    return Site(shutil.copytree(trained_home, tmp_path / "home"), monkeypatch)
+
+
+def test_an_unknown_reading_refreshes_and_ships_nothing_bolder_and_a_failed_run_is_repeated(site):
+    site.add_rows(15_000, shift_at=0.0, items=100)
+    with site.monkeypatch.context() as patch:
+        patch.setattr(jobs, "compress", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            site.run(HEALTHY)
+    assert (site.log.latest().revision, recent_runs(site.registry)[0].outcome) == (1, "failed")
+
+    run = site.run(Reading(unknown="no answer"))
+    old, new = site.registry.manifest("v2"), site.registry.manifest(run.version)
+    assert (run.unknown, run.outcome, site.log.latest().ramp.candidate) == (True, "done", new.version)
+    assert new.parent != old.parent
+    assert new.rate <= old.rate
+    items = next(
+        field
+        for field in site.registry.schema(site.registry.manifest(new.parent)).fields
+        if field.column == "item"
+    )
+    assert "99" in items.vocabulary
+    view = dataclasses.replace(look(site.log, site.settings.loop), next_run=0.0)
+    assert b'secateur_reprune_reading_unknown{model="default"} 1.0' in exposition([view], {})
+
+
+def test_a_gap_moves_to_the_safer_sibling_and_searches_below_the_failed_rate(site):
+    site.add_rows(10_000)
+    failed = site.registry.manifest("v2")
+    run = site.run(GAP)
+    moved = site.log.revision(2)
+    sibling = site.registry.manifest(moved.incumbent)
+    assert (moved.action, moved.by, sibling.parent, sibling.gate.passed) == ("promote", "job", "v1", True)
+    searched = site.registry.manifests()[-1]
+    assert (searched.parent, run.refresh) == ("v1", False)
+    assert max(sibling.rate, searched.rate) < failed.rate
+
+
+def test_calibration_alone_is_recalibrated_and_an_operators_split_is_left_alone(site):
+    rows = site.add_rows(8_000, click_rate=0.3)
+    site.log.change(lambda current: split(current, {"v2": 50, "v1": 50}, ""))
+    run = site.run(MISCALIBRATED)
+    before, after = (
+        Scorer.from_registry(site.registry, each).score_frame(rows).mean() for each in ("v2", run.version)
+    )
+    assert before < 0.2
+    assert after == pytest.approx(rows[LABEL].mean(), rel=0.02)
+    assert site.log.latest().ramp is None
+    assert "an operator's experiment is running" in run.result
+
+
+def test_a_worse_parent_is_refused(site):
+    site.add_rows(6_000)
+    train = Renewal._trained
+
+    def badly(self, splits):
+        return train(self, dataclasses.replace(splits, train=splits.train.head(1_000)))
+
+    site.monkeypatch.setattr(Renewal, "_trained", badly)
+    run = site.run(HEALTHY)
+    assert "which therefore stays" in run.result
+    assert site.registry.manifests()[-1].parent == "v1"
+
+
+def test_too_few_new_rows_change_nothing(site):
+    site.add_rows(500)
+    assert site.run(HEALTHY).outcome == "skipped"
+    assert site.run(HEALTHY, if_due=True) is None
+    with pytest.raises(InputError, match="compressed already"):
+        site.run(HEALTHY, parent="v2")
+    assert len(site.registry.manifests()) == 2
+
+
+def test_held_out_rows_are_the_newest_and_never_trained_on(site, tmp_path):
+    site.add_rows(10_000)
+    bad = site.clock.now - DAY / 2, site.clock.now - DAY / 4
+    add_exclusion(site.registry, Exclusion(*bad))
+    rows = gather(site.registry, site.registry.manifest("v1"), site.settings.loop, tmp_path)
+    splits = rows.split(0.001, DAY, seed=0)
+    train, valid, test = (frame.collect() for frame in (splits.train, splits.valid, splits.test))
+    everything = pl.concat([train, valid, test])
+    assert everything[TIME].n_unique() > 0.99 * everything.height
+    assert everything.height == pytest.approx(27_500, abs=200)
+    assert not everything[TIME].is_between(*bad).any()
+    assert test.height == pytest.approx(750, rel=0.15)
+    assert test[TIME].min() > site.registry.manifest("v2").trained_on.until
+    assert test.join(train, on=[TIME, "user", "item"]).is_empty()
+    assert (train[WEIGHT].min(), train[WEIGHT].max()) == pytest.approx((1 / 8, 1), rel=0.02)
+
+
+def test_ingest_adds_a_file_once_and_a_bad_one_not_at_all(site, tmp_path):
+    home, log = site.registry.store.home, Simulator(WORLD).log(300)
+    log.write_csv(good := tmp_path / "good.csv")
+    log.drop("price").write_csv(bad := tmp_path / "bad.csv")
+    with pytest.raises(InputError, match="price"):
+        secateur("ingest", good, bad, home=home)
+    assert secateur("ingest", good, home=home) == {"rows": 300, "already_there": 0}
+    assert secateur("ingest", good, home=home) == {"rows": 0, "already_there": 300}
+
+
+@pytest.mark.parametrize(
+    "words", ["--from 2026-01-02", "--from 2026-01-02 --to 2026-01-01", "--from 2026 --to 2027", "--undo"]
+)
+def test_exclude_refuses_an_unclear_period(site, words):
+    with pytest.raises(InputError, match="--from"):
+        secateur("exclude", *words.split(), home=site.registry.store.home)
