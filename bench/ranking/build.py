@@ -59,13 +59,13 @@ def _build(case: Case, seed: int, data: Path, workdir: Path) -> Built:
     dense_folder, our_folder = (registry.file(manifest, MODEL).parent for manifest in (parent, child))
     arena = Arena(dense_folder, splits, settings, workdir)
     dense = Entry(dense_folder, arena.judge(dense_folder), trained - start)
-    plain, quantised = zip(*peers.torch_pruning_rates(arena), strict=True)
+    plain, quantised = peers.torch_pruning_boldest(arena)
     lowered = our_folder / "points" / "0"
     entries = {
         PARENT: dense,
         PEERS[0]: peers.int8(arena, Entry(dense_folder, dense.gate, 0)),
-        PEERS[1]: _boldest(plain),
-        PEERS[2]: _boldest(quantised),
+        PEERS[1]: plain,
+        PEERS[2]: quantised,
         "Control: lowered, not pruned": Entry(lowered, arena.judge(lowered), 0),
         "Control: our shape from scratch": peers.from_scratch(arena, our_folder),
         OURS: Entry(our_folder, arena.judge(our_folder), compressed - trained),
@@ -73,11 +73,6 @@ def _build(case: Case, seed: int, data: Path, workdir: Path) -> Built:
     return Built(
         {name: _model(entry) for name, entry in entries.items()}, peers.logistic_regression_auc(arena)
     )
-
-
-def _boldest(entries: tuple[Entry, ...]) -> Entry:
-    """Bisection meets the rates that pass in rising order. If none passed, its last one is the mildest."""
-    return ([entry for entry in entries if entry.gate.passed] or entries)[-1]
 
 
 def _model(entry: Entry) -> Model:

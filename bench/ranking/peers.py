@@ -3,11 +3,11 @@
 import copy
 import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 import polars as pl
@@ -15,12 +15,14 @@ import scipy.sparse
 import torch
 import torch_pruning
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from secateur_compress.export import export_onnx
 from secateur_compress.gate import judge_ranking
 from secateur_compress.latency import read_sample
 from secateur_compress.ranking.compact import Compact
+from secateur_compress.ranking.first_order import one_hot
 from secateur_compress.ranking.lowering import lower
 from secateur_compress.ranking.models import Parent
 from secateur_compress.ranking.network import Layout, Network, Scores
@@ -29,15 +31,15 @@ from secateur_compress.ranking.training import Recipe, train_network
 from secateur_compress.ranking.weights import load_network
 from secateur_core.encoder import Encoder
 from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Verdict
-from secateur_core.quality import auc, log_loss
+from secateur_core.quality import auc
 from secateur_core.schema import IDS, SCORE, Schema
 from secateur_core.scorer import Scorer
 from secateur_core.settings import Settings
 from secateur_core.splits import LABEL, Splits
 
-RATES = (0.3, 0.5, 0.6, 0.68, 0.76, 0.84, 0.88, 0.92, 0.96, 0.98)
-FINETUNE_PACES = (0.1, 0.5)
-"""Shares of the parent's learning rates. Both are tried at each rate."""
+RATES = (0.98, 0.96, 0.92, 0.88, 0.84, 0.8, 0.76, 0.68, 0.6, 0.5, 0.3)
+FINETUNE_PACES = (0.01, 0.1, 0.5, 1.0)
+"""Shares of the parent's learning rates. All are tried at each rate, and the validation rows choose."""
 
 
 @dataclass(frozen=True)
@@ -93,39 +95,44 @@ def int8(arena: Arena, source: Entry) -> Entry:
     return Entry(folder, arena.judge(folder), source.seconds + time.process_time() - start, source.setting)
 
 
-def torch_pruning_rates(arena: Arena) -> Iterator[tuple[Entry, Entry]]:
-    """Bisect for the boldest rate that passes, with and without int8. The peer may look at the test rows."""
+def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
+    """The boldest rate that passes, without and with int8. Unlike us, the peer may try until one does."""
     schema, shards = arena.training_rows(arena.parent)
-    parent, sample, start = (
-        load_network(arena.parent / WEIGHTS),
-        read_sample(arena.parent),
-        time.process_time(),
+    parent, sample = load_network(arena.parent / WEIGHTS), read_sample(arena.parent)
+    valid_ids, budget = (
+        Encoder(schema).encode_frame(arena.valid.frame)[IDS],
+        arena.settings.compress.budget_for("auc"),
     )
-    valid_ids = Encoder(schema).encode_frame(arena.valid.frame)[IDS]
-    outcomes, usual = arena.valid.outcomes, Recipe()
+    parent_scores, usual, start = expit(parent.predict(valid_ids)), Recipe(), time.process_time()
 
-    def validation_loss(network: Network) -> float:
-        return log_loss(outcomes.labels, torch.from_numpy(network.predict(valid_ids)).sigmoid().numpy())
+    def finetune(pruned: Network, pace: float) -> Network:
+        recipe = replace(
+            usual,
+            dense_rate=usual.dense_rate * pace,
+            table_rate=usual.table_rate * pace,
+            round_rows=shards.rows // 2,
+            patience=3,
+        )
+        return train_network(copy.deepcopy(pruned), schema, shards, arena.valid, arena.settings.train, recipe)
 
-    low, high = -1, len(RATES)
-    while high - low > 1:
-        middle = (low + high) // 2
-        pruned = _prune(copy.deepcopy(parent), RATES[middle], torch.from_numpy(sample[IDS]))
-        recipes = (
-            replace(usual, dense_rate=usual.dense_rate * pace, table_rate=usual.table_rate * pace,
-                    forgetting_epochs=usual.forgetting_epochs / pace, patience=2)
-            for pace in FINETUNE_PACES
-        )  # fmt: skip
-        tuned = [
-            train_network(copy.deepcopy(pruned), schema, shards, arena.valid, arena.settings.train, recipe)
-            for recipe in recipes
-        ]
-        folder = arena.folder_like(arena.parent, f"torch-pruning-{RATES[middle]}")
-        export_onnx(Scores(min(tuned, key=validation_loss)), sample, folder / MODEL, output=SCORE)
-        plain = Entry(folder, arena.judge(folder), time.process_time() - start, f"rate {RATES[middle]:.0%}")
-        quantised = int8(arena, plain)
-        yield plain, quantised
-        low, high = (middle, high) if plain.gate.passed or quantised.gate.passed else (low, middle)
+    def shortfall(network: Network) -> tuple[bool, float]:
+        verdict = judge_ranking(
+            arena.valid.outcomes, parent_scores, expit(network.predict(valid_ids)), budget
+        )
+        return not verdict.passed, verdict.upper_bound
+
+    found: list[Entry] = []
+    for rate in RATES:
+        pruned = _prune(copy.deepcopy(parent), rate, torch.from_numpy(sample[IDS]))
+        tuned = min((finetune(pruned, pace) for pace in FINETUNE_PACES), key=shortfall)
+        folder = arena.folder_like(arena.parent, f"torch-pruning-{rate}")
+        export_onnx(Scores(tuned), sample, folder / MODEL, output=SCORE)
+        plain = Entry(folder, arena.judge(folder), time.process_time() - start, f"rate {rate:.0%}")
+        latest = [plain, int8(arena, plain)]
+        found = [old if old.gate.passed else new for old, new in zip(found or latest, latest, strict=True)]
+        if all(entry.gate.passed for entry in found):
+            break
+    return found[0], found[1]
 
 
 def _prune(parent: Network, rate: float, ids: torch.Tensor) -> Network:
@@ -151,8 +158,8 @@ def from_scratch(arena: Arena, ours: Path) -> Entry:
     network = Compact(replace(shape, bits=32))
     with torch.no_grad():
         network.table.weight.normal_(0, 0.05).index_fill_(0, Layout.of(schema).padding_rows, 0)
-    # With no normalisation to make the table's scale irrelevant, it needs a faster table and a weaker prior.
-    recipe = Recipe(dense_decay=0.01, table_rate=0.03, prior_precision=10, forgetting_epochs=10)
+    # With no normalisation to make the table's scale irrelevant, it needs more rate and less prior.
+    recipe = Recipe(dense_decay=0.01, table_rate=0.03, prior_precision=10)
     trained = train_network(network, schema, shards, arena.valid, arena.settings.train, recipe)
     folder = arena.folder_like(ours, "scratch")
     onnx.save(lower(trained), folder / MODEL)
@@ -160,20 +167,22 @@ def from_scratch(arena: Arena, ours: Path) -> Entry:
 
 
 def logistic_regression_auc(arena: Arena) -> float:
-    """On the parent's one-hot features and the logarithm of each quantity, with C tuned on validation rows."""
-    schema = Schema.from_json((arena.parent / SCHEMA).read_bytes())
+    """On every id of the training rows, the parent's buckets and each quantity's logarithm, with C tuned."""
+    schema, train = Schema.from_json((arena.parent / SCHEMA).read_bytes()), arena.splits.train.collect()
+    fields = (
+        msgspec.structs.replace(field, vocabulary=tuple(train[field.column].unique()))
+        if field.kind == "id"
+        else field
+        for field in schema.fields
+    )
+    schema = Schema(schema.columns, tuple(fields))
     encoder, quantities = Encoder(schema), [field.column for field in schema.fields if field.kind == "bucket"]
 
     def matrix(frame: pl.DataFrame) -> scipy.sparse.csr_matrix:
-        ids = encoder.encode_frame(frame)[IDS]
-        starts = np.arange(0, ids.size + 1, ids.shape[1])
-        ones = scipy.sparse.csr_matrix(
-            (np.ones(ids.size), ids.ravel(), starts), (len(ids), schema.offsets[-1])
-        )
+        ones = one_hot(encoder.encode_frame(frame)[IDS], schema.offsets[-1])
         logs = [np.arcsinh(frame[name].fill_null(0).to_numpy())[:, None] / 2 for name in quantities]
         return scipy.sparse.hstack([ones, *logs], format="csr")
 
-    train = arena.splits.train.collect()
     rows, valid = matrix(train), matrix(arena.valid.frame)
     models = [
         LogisticRegression(C=strength, solver="liblinear").fit(rows, train[LABEL])

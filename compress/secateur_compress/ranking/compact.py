@@ -1,9 +1,9 @@
 """The form that every pruned ranker takes, whichever architecture its parent had.
 
-    logit = MLP(x) + Σ curve·s² + Σ slope·s,    where x is the fields' vectors side by side and s = xP + b
+    logit = MLP(x) + Σ curve·s² + Σ slope·s, where x is the fields' vectors side by side, and s = xP + b
 
-A factorisation machine is exactly such a sum of squares, and so is one cross layer. Everything reads x through
-a linear layer, so each field's vectors can be rotated, shortened and rescaled for free.
+A factorisation machine is exactly such a sum of squares, and so is one cross layer. Everything reads x
+through a linear layer, so each field's vectors can be rotated, shortened and rescaled for free.
 """
 
 from collections.abc import Sequence

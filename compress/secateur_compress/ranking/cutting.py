@@ -23,7 +23,7 @@ def _with_inputs(
 
 
 def field_curvatures(compact: Compact, layout: Layout, ids: Tensor) -> Tensor:
-    """For each field, the matrix G such that moving its vector by d costs about ½ dᵀGd in log loss."""
+    """For each field, the G such that moving its vector by d costs about ½ dᵀGd in log loss."""
     logits, slopes = gradients(compact, ids)
     slopes = slopes * (logits.sigmoid() * (-logits).sigmoid()).sqrt()[:, None, None]
     first_slots = torch.searchsorted(layout.field_of_slot, torch.arange(len(compact.shape.widths)))
@@ -33,7 +33,7 @@ def field_curvatures(compact: Compact, layout: Layout, ids: Tensor) -> Tensor:
 
 @torch.no_grad()
 def rotate(compact: Compact, layout: Layout, ids: Tensor) -> Compact:
-    """The same function, with each field's columns uncorrelated, of unit variance and in order of importance."""
+    """The same function, with each field's columns whitened and in order of importance."""
     table = compact.table.weight.clone()
     means, returns = [], []
     for field, curvature in enumerate(field_curvatures(compact, layout, ids)):

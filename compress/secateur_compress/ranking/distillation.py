@@ -85,7 +85,7 @@ def distil(
     batch = min(BATCH, len(lessons.ids))
     starts = np.random.default_rng(seed).integers(len(lessons.ids) - batch + 1, size=steps)
     limits = student.limits if student.shape.bits in STEPS else None
-    # A value near a rounding boundary flips for as long as it trains. The layers get to settle on the last flip.
+    # A value near a rounding boundary flips for as long as it trains, so the layers get to settle last.
     table_steps = TABLE_SHARE * steps
     with progress("Distilling", steps) as advance:
         for step, start in enumerate(starts):

@@ -8,8 +8,8 @@ import polars as pl
 from secateur_core.errors import InputError
 from secateur_core.schema import Column, Field, Schema
 
-MIN_COUNT = 2
-"""An id seen once cannot be told from noise, and such ids teach the fallback row what an unseen id means."""
+LEAST_RETURNS = 0.5
+"""Ids seen once get rows if each would be expected back this often in another log of the same length."""
 MAX_LIST_WIDTH = 64
 
 _QUANTILE_ROWS = 200_000
@@ -56,9 +56,11 @@ def _fit(values: pl.LazyFrame, column: Column, rows: int) -> Iterator[Field]:
 
 
 def _vocabulary(values: pl.LazyFrame) -> tuple[str, ...]:
-    counts = values.group_by("value").len().filter(pl.col("len") >= MIN_COUNT)
-    ordered = counts.sort("len", "value", descending=[True, False]).collect(engine="streaming")
-    return tuple(ordered["value"].to_list())
+    counts = values.group_by("value").len().collect(engine="streaming")
+    once, twice = ((counts["len"] == count).sum() for count in (1, 2))
+    # Good and Turing's estimate of those returns is 2 × twice / once.
+    kept = counts if 2 * twice >= LEAST_RETURNS * once else counts.filter(pl.col("len") > 1)
+    return tuple(kept.sort("len", "value", descending=[True, False])["value"].to_list())
 
 
 def _edges(sample: np.ndarray, rows: int) -> tuple[float, ...]:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import polars as pl
-import torch
 from scipy.special import logit
 
 from secateur_compress import pipeline
@@ -23,7 +22,7 @@ from secateur_compress.ranking.models import Parent
 from secateur_compress.ranking.network import Network, Scores
 from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_compress.ranking.subject import RankerSubject
-from secateur_compress.ranking.training import new_parent, train_network
+from secateur_compress.ranking.training import train_dense
 from secateur_compress.ranking.weights import load_network, save_network
 from secateur_core.console import say
 from secateur_core.encoder import Encoder
@@ -54,9 +53,7 @@ def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Mani
     with scratch_folder() as scratch, scratch_folder() as folder:
         shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.train.seed))
         say(f"Training {settings.train.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
-        network = train_network(
-            new_parent(schema, shards.click_rate, settings.train), schema, shards, valid, settings.train
-        )
+        network = train_dense(schema, shards, valid, settings.train)
 
         export_onnx(Scores(network), {IDS: sample_ids}, folder / MODEL, output=SCORE)
         save_network(network, folder / WEIGHTS)
@@ -115,7 +112,7 @@ def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> M
     logits = logit(scores.astype(float).clip(1e-7, 1 - 1e-7))
     slope, shift = fit_calibration(logits, held_out.outcomes.labels, held_out.outcomes.weights)
     network = load_parent(registry, manifest)
-    network.calibration.mul_(slope).add_(torch.tensor([0.0, shift]))
+    network.recalibrate(slope, shift)
     with scratch_folder() as folder:
         for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
             shutil.copyfile(registry.file(manifest, name), folder / name)

@@ -14,7 +14,7 @@ CROSS_LAYERS = 3
 
 
 class Dropout(nn.Module):
-    """`nn.Dropout` draws a double for each value, which on a CPU takes longer than the layer's own product."""
+    """`nn.Dropout` draws a double for each value, which is slow on a CPU. This draws a byte."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:

@@ -93,6 +93,10 @@ class Network(nn.Module):
     def calibrated(self, slots: Tensor) -> Tensor:
         return self.logits(slots) * self.calibration[0] + self.calibration[1]
 
+    def recalibrate(self, slope: float, shift: float) -> None:
+        """Pass the logits, as they now come out, through one more line."""
+        self.calibration.mul_(slope)[1] += shift
+
     def forward(self, ids: Tensor) -> Tensor:
         return self.calibrated(self.table(ids))
 

@@ -42,9 +42,9 @@ class Shards:
     def __init__(self, rows: pl.LazyFrame, schema: Schema, folder: Path, random: np.random.Generator) -> None:
         slots = sum(field.width for field in schema.fields)
         self._record = np.dtype([("ids", np.int32, (slots,)), ("label", np.float32), ("weight", np.float32)])
-        self.rows, clicks, weight = rows.select(
-            pl.len(), clicks=(pl.col(LABEL) * pl.col(WEIGHT).cast(float)).sum(), weight=pl.col(WEIGHT).cast(float).sum()
-        ).collect(engine="streaming").row(0)  # fmt: skip
+        weights = pl.col(WEIGHT).cast(float)
+        totals = rows.select(pl.len(), clicks=(pl.col(LABEL) * weights).sum(), weight=weights.sum())
+        self.rows, clicks, weight = totals.collect(engine="streaming").row(0)
         if not 0 < clicks < weight:
             raise InputError("The training rows need both clicks and non-clicks. Give a longer log.")
         self.click_rate = clicks / weight

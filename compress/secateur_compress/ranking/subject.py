@@ -154,7 +154,7 @@ class RankerSubject:
         )
         student.round_weights()
         logits = student.predict(selection.ids(self._valid_ids).numpy())
-        student.calibration.copy_(torch.tensor(imitate(logits, self._valid.outcomes, self._parent_valid)))
+        student.recalibrate(*imitate(logits, self._valid.outcomes, self._parent_valid))
         return student, selection
 
     def _describe(self, plan: Plan, selection: Selection) -> tuple[str, ...]:

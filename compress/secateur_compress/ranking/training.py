@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from secateur_compress.precision import choose_device, mixed_precision
+from secateur_compress.ranking import first_order
 from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.models import ARCHITECTURES, Parent
+from secateur_compress.ranking.models import ARCHITECTURES, DeepFM, Parent
 from secateur_compress.ranking.network import Layout, Network, Shape
 from secateur_compress.ranking.row_optimiser import RowOptimiser
 from secateur_compress.ranking.rows import HeldOut, Shards
@@ -30,23 +31,22 @@ _TABLE_START = 5e-3
 
 @dataclass(frozen=True)
 class Recipe:
-    """The table's regularisers are stated in rows and epochs, not in steps, so they suit a log of any length."""
+    """The table's regularisers are stated in uses of a row, so they suit a log of any length."""
 
     dense_rate: float = 4e-3
     dense_decay: float = 0.3
-    table_rate: float = 5e-3
-    prior_precision: float = 400.0
+    table_rate: float = 2e-3
+    prior_precision: float = 3000.0
     """Of a Gaussian prior on each row. It outweighs a rare id's data, and not a common one's."""
-    forgetting_epochs: float = 3.0
     averaging_epochs: float = 3.0
-    hidden_uses: float = 0.5
+    hidden_uses: float = 2.0
     """An id used n times is hidden behind the fallback row with chance k / (k + n), which trains that row."""
     hidden_share: float = 0.002
     """And any id with this chance, so that a field with no rare ids has a trained fallback too."""
     round_rows: int = 1_000_000
     """Validation runs after each epoch, or after this many rows if that comes first."""
     least_gain: float = 1e-4
-    patience: int = 3
+    patience: int = 4
 
 
 def new_parent(schema: Schema, click_rate: float, settings: TrainSettings) -> Parent:
@@ -58,6 +58,15 @@ def new_parent(schema: Schema, click_rate: float, settings: TrainSettings) -> Pa
         parent.table.weight.normal_(0, _TABLE_START).index_fill_(0, Layout.of(schema).padding_rows, 0)
         parent.mlp.head.weight.mul_(0.1)
         parent.mlp.head.bias.fill_(math.log(click_rate / (1 - click_rate)))
+    return parent
+
+
+def train_dense(schema: Schema, shards: Shards, valid: HeldOut, settings: TrainSettings) -> Network:
+    parent = train_network(new_parent(schema, shards.click_rate, settings), schema, shards, valid, settings)
+    if isinstance(parent, DeepFM):
+        records = shards.sample(first_order.MOST_ROWS, np.random.default_rng(settings.seed))
+        valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
+        first_order.blend_first_order(parent, Layout.of(schema), records, valid_ids, valid.outcomes)
     return parent
 
 
@@ -89,8 +98,7 @@ def train_network(
             if found > best_auc:
                 best, best_auc = copy.deepcopy(trainer.average), found
     best = best.cpu().eval()
-    best.calibration.copy_(torch.tensor([1.0, 0.0]))
-    best.calibration.copy_(torch.tensor(fit_calibration(best.predict(ids), labels, weights)))
+    best.recalibrate(*fit_calibration(best.predict(ids), labels, weights))
     return best
 
 
@@ -159,9 +167,8 @@ class _Trainer:
         self._table.step(ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5))
 
     def _sweep(self) -> None:
-        """Decay the table, and move the average towards the weights."""
+        """Move the average towards the weights."""
         epochs = self._sweep_steps * self._batch / self._shards.rows
-        self._table.table.mul_(math.exp(-epochs / self._recipe.forgetting_epochs))
         share = min(1.0, max(epochs / self._recipe.averaging_epochs, 3 * self._sweep_steps / self._steps))
         for mean, latest in zip(
             self.average.state_dict().values(), self._network.state_dict().values(), strict=True

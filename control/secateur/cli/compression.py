@@ -206,7 +206,8 @@ def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
         "report": str(report),
     }
     lines = (
-        f"{child.version}: {figures.speedup:.1f}× faster and {figures.size_ratio:.1f}× smaller than {child.parent}.",
+        f"{child.version}: {figures.speedup:.1f}× faster and {figures.size_ratio:.1f}× smaller "
+        f"than {child.parent}.",
         child.gate.reason,
         *child.notes,
         f"Report: {report}",
