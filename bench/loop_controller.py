@@ -4,8 +4,8 @@
     python -m bench.loop_controller history HOME
     python -m bench.loop_controller window
 
-`history` journals 50,000 simulated impressions for each second of an injected clock, with a default dense parent
-to score and a candidate in the shadow. `window` holds a whole default attribution window of feedback at that rate.
+`history` journals 50,000 simulated impressions for each second of an injected clock, with a default dense
+parent to score and a candidate in the shadow. `window` holds an hour of feedback at that rate.
 """
 
 import argparse

@@ -13,12 +13,14 @@ import msgspec
 import pytest
 from tests.loop.shop import START
 
-from secateur.loop.figures import Drift, Interval
+from secateur.loop.figures import Drift, Interval, load_snapshot
 from secateur.loop.lease import JOB, LAPSES_AFTER, Busy, Holder, Lease
 from secateur.loop.plan import Plan, make_plan
 from secateur.loop.reading import Reading, read_drift
 from secateur.loop.reprune import plan_if_due, reprune
 from secateur.loop.runs import Run, save_run
+from secateur.loop.warden import Warden
+from secateur_core.errors import StoreError
 from secateur_core.manifest import Figures, Manifest, Point, Verdict
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 from secateur_service.process import free_port
@@ -188,3 +190,19 @@ def test_a_dead_or_silent_holder_loses_its_lease(shop):
         shop.registry.store.put(key, msgspec.json.encode(msgspec.structs.replace(mine, pid=dead.pid)))
         with Lease(shop.registry, JOB).held(), pytest.raises(Busy, match="taken over"):
             first.check()
+
+
+def test_a_controller_goes_on_at_once_after_the_store_was_away(shop, monkeypatch):
+    def away(*_):
+        raise StoreError("The store is away.")
+
+    warden = Warden(shop.registry, shop.settings)
+    warden.tick()
+    with monkeypatch.context() as patch:
+        for method in ("get", "put", "sizes"):
+            patch.setattr(shop.registry.store, method, away)
+        warden.tick()
+    shop.clock.now += 5
+    warden.tick()
+    warden.close()
+    assert (warden.errors, load_snapshot(shop.registry).time) == (1, shop.clock.now)

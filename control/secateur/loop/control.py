@@ -33,14 +33,18 @@ def running_control(settings: Settings) -> Iterator[str]:
 
 
 def _tick_until(stop: threading.Event, store: Store, settings: Settings, wardens: dict[str, Warden]) -> None:
+    told = False
     with contextlib.ExitStack() as closing:
         while not stop.is_set():
+            # Once there is a warden, it reports a store that is away.
             try:
                 for name in set(model_names(store)) - wardens.keys():
                     wardens[name] = closing.enter_context(
                         contextlib.closing(Warden(Registry(store, name), settings))
                     )
             except StoreError as error:
-                say(str(error))
+                if not (wardens or told):
+                    say(str(error))
+                told = True
             behind = [warden.tick() for warden in wardens.values()]
             stop.wait(0 if any(behind) else settings.loop.tick)

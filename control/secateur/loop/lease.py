@@ -91,6 +91,8 @@ class Lease:
     def _take(self) -> None:
         keys = self._keys()
         holder = self._holder(keys)
+        if holder and keys[-1] == self._key and (holder.host, holder.pid) == (_host(), os.getpid()):
+            holder = None  # Our own, which the store was away for when it was to be given up.
         self._key = f"{self._folder}/{int(keys[-1].rpartition('/')[2]) + 1 if keys else 1:08d}"
         if holder or not self.registry.store.create(self._key, _mine(time.time())):
             who = f", as process {holder.pid} on {holder.host.partition('/')[0]}" if holder else ""

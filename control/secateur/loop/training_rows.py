@@ -70,7 +70,7 @@ class Rows:
         within_half_life = int((unseen[TIME] > self.newest - half_life).sum())
         recent = unseen.top_k(max(within_half_life, LEAST_POOL_ROWS), by=TIME)
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
-        clicks = _GATE_CLICKS * (_GATE_BUDGET / budget) ** 2
+        clicks = _GATE_CLICKS * max(_GATE_BUDGET / budget, 1) ** 2
         test_rows = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS)
         pool = recent[TIME].top_k(int(test_rows / TEST_SHARE)).min()
         # Equal rows fall on the same side.

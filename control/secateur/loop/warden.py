@@ -12,7 +12,7 @@ from secateur.loop.lease import CONTROLLER, JOB, Busy, Lease
 from secateur.loop.reading import from_snapshot
 from secateur.loop.reprune import plan_if_due
 from secateur_core.console import say
-from secateur_core.errors import SecateurError
+from secateur_core.errors import SecateurError, StoreError
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
 from secateur_core.settings import Settings
@@ -60,9 +60,11 @@ class Warden:
             self._holding.close()
             self.errors += not isinstance(error, Busy)
             trouble = str(error) if isinstance(error, SecateurError) else repr(error)
-            if trouble != self._last_trouble:
+            # A store that is away words each failure differently.
+            kind = "store" if isinstance(error, StoreError) else trouble
+            if kind != self._last_trouble:
                 say(f"{self.registry.name}: {trouble} The controller tries again at each tick.")
-            self._last_trouble = trouble
+            self._last_trouble = kind
             return False
         self._last_trouble = ""
         return time.monotonic() - started > _BACKLOG_SECONDS
