@@ -71,14 +71,13 @@ class Bench:
 
 
 def summary(result: "secateur.Result") -> Row:
-    gate, lossless = result.gate, result.outcome.frontier[0]
+    gate = result.gate
     standing = "passed" if gate.passed else "failed"
     return {
         "parent": f"{gate.parent[gate.metric]:.4f}",
         "gate": f"{standing}, loss {gate.loss:.3%}, at most {gate.upper_bound:.3%}",
         "faster": f"{result.speedup:.2f}×",
         "smaller": f"{result.size_ratio:.2f}×",
-        "faster_without_pruning": f"{lossless.figures.speedup:.2f}×",
         "parameters_removed": f"{result.outcome.point.parameter_rate:.1%}",
         "report": str(result.report_path),
     }

@@ -3,22 +3,25 @@
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 from unittest import mock
 
 import torch
 import torch_pruning
 from bench.models import parents
 from bench.models.rows import Bench, Row, summary
+from torch import nn
 
 from secateur_compress.latency import measure
 from secateur_compress.modules import graph, subject
 from secateur_core.manifest import MODEL
 
-PEER_RATIO = 0.5
+SPEEDUP, RATE, EPOCHS = 3, 0.62, 16
+PEER_RATIOS = (0.3, 0.4, 0.5, 0.6)
 
 
 def ours(bench: Bench) -> Row:
-    """The whole search. `training_seconds` is the CPU time of all its recovery, failed trials included."""
+    """At a fixed share of the arithmetic, since a search would spread the training over its trials."""
     seconds, train = [], subject.train
 
     def timed(*arguments: object) -> None:
@@ -27,7 +30,7 @@ def ours(bench: Bench) -> Row:
         seconds.append(time.process_time() - started)
 
     with mock.patch.object(subject, "train", timed):
-        result = bench.compress(bench.resnet(), budget=0.01, goal="speed", trials=3)
+        result = bench.compress(bench.resnet(), rate=RATE, goal="speed", epochs=EPOCHS)
     return (
         bench.accuracy(bench.resnet(), result.model)
         | summary(result)
@@ -35,17 +38,27 @@ def ours(bench: Bench) -> Row:
     )
 
 
+def _cut_by_peer(bench: Bench, parent: Path) -> tuple[nn.Module, float]:
+    """The recipe of Torch-Pruning's README, at the mildest ratio that is fast enough."""
+    for ratio in PEER_RATIOS:
+        model = bench.resnet()
+        torch_pruning.pruner.BasePruner(
+            model,
+            torch.randn(1, 3, 32, 32),
+            importance=torch_pruning.importance.GroupMagnitudeImportance(p=2),
+            pruning_ratio=ratio,
+            ignored_layers=[model.fc],
+            round_to=16,
+        ).step()
+        if measure(bench.exported(model, "peer"), parent).speedup >= SPEEDUP:
+            break
+    return model, ratio
+
+
 def peer(bench: Bench) -> Row:
-    """The recipe of its README, then the parent's own optimiser for as much CPU time as Secateur trained."""
-    model, train = bench.resnet(), bench.images[0]
-    torch_pruning.pruner.BasePruner(
-        model,
-        torch.randn(1, 3, 32, 32),
-        importance=torch_pruning.importance.GroupMagnitudeImportance(p=2),
-        pruning_ratio=PEER_RATIO,
-        ignored_layers=[model.fc],
-        round_to=8,
-    ).step()
+    """Finetuned with the parent's own optimiser, for at least as much CPU time as Secateur trained."""
+    parent, train = bench.exported(bench.resnet(), "plain"), bench.images[0]
+    model, ratio = _cut_by_peer(bench, parent)
     model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(model.parameters(), 0, weight_decay=0.05, fused=True)
     allowed, started, epochs = bench.row("ours-structured", ours)["training_seconds"], time.process_time(), 0
@@ -59,15 +72,24 @@ def peer(bench: Bench) -> Row:
     while spent() < 1:
         parents.epoch(model, train, optimiser, set_rate)
         epochs += 1
-    parent, folder = bench.exported(bench.resnet(), "plain"), bench.exported(model, "peer")
+    folder = bench.exported(model, "peer")
     figures = measure(folder, parent)
     graph.optimise(folder / MODEL)
     return bench.accuracy(bench.resnet(), model) | {
         "faster": f"{figures.speedup:.2f}×",
         "smaller": f"{figures.size_ratio:.2f}×",
         "faster_with_our_rewrite": f"{measure(folder, parent).speedup:.2f}×",
+        "ratio": ratio,
         "epochs": epochs,
     }
+
+
+def rewrite(bench: Bench) -> Row:
+    """What the lossless rewrite of the graph gains with no pruning."""
+    plain, rewritten = (bench.exported(bench.resnet(), name) for name in ("plain", "rewritten"))
+    graph.optimise(rewritten / MODEL)
+    figures = measure(rewritten, plain)
+    return {"faster": f"{figures.speedup:.2f}×", "smaller": f"{figures.size_ratio:.2f}×"}
 
 
 def vit(bench: Bench) -> Row:
@@ -75,4 +97,9 @@ def vit(bench: Bench) -> Row:
     return bench.accuracy(bench.vit(), result.model) | summary(result)
 
 
-ROWS: dict[str, Callable[[Bench], Row]] = {"vit": vit, "ours-structured": ours, "torch-pruning": peer}
+ROWS: dict[str, Callable[[Bench], Row]] = {
+    "vit": vit,
+    "ours-structured": ours,
+    "rewrite": rewrite,
+    "torch-pruning": peer,
+}

@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from secateur_compress.modules import subject
 from secateur_compress.modules.problem import tensor_problem
 from secateur_core.registry import Registry
 from secateur_core.runtime import open_session
+from secateur_core.settings import load_settings
 from secateur_core.store import Store
 
 
@@ -201,3 +203,9 @@ def test_a_bad_task_is_refused_with_its_cause(changes, message):
 def test_a_bad_option_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         secateur.compress(zoo.classifier(), **options)
+
+
+def test_a_model_with_no_units_to_lose_is_pointed_to_another_method():
+    task = replace(zoo.classifier(), model=Calling(torch.tanh))
+    with pytest.raises(InputError, match=r"'unstructured'\. layer: Its units make up the model's output"):
+        subject.ModuleSubject(tensor_problem(task, None), load_settings(), Path())

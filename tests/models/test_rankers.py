@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 import secateur
 from secateur import Feature, InputError
 from secateur.cli.main import app
+from secateur.simulator import Simulator, World
 from secateur_compress.modules import jobs, storage
 from secateur_compress.modules.features import vocabularies_in
 from secateur_compress.modules.rankers import new_ranker
@@ -165,3 +167,15 @@ def test_a_schema_that_does_not_fit_is_refused(user, message, tmp_path):
 def test_a_bad_task_name_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         command("register", "--task", name)
+
+
+def test_a_built_in_ranker_takes_the_same_methods():
+    Simulator(World(seed=0)).log(6000).write_parquet("clicks.parquet")
+    Path("secateur.yaml").write_text("train: {hidden: [32, 16], max_epochs: 2}")
+    command("train", "clicks.parquet", "--label", "click", "--arch", "dcnv2")
+    child = command(
+        "compress", "--method", "rigl", "--rate", "0.6", "--allocation", "equal", "--budget", "20%"
+    )
+    assert child["size_ratio"] > 1.5 and "Method: rigl" in " ".join(child["notes"])
+    assert child["gate"]["candidate"]["auc"] > 0.9 * child["gate"]["parent"]["auc"]
+    assert len(command("compress", "--compare", "--rate", "0.02", "--epochs", "0")["criteria"]) == 6

@@ -47,6 +47,9 @@ def find_groups(wrapper: Wrapper, inputs: Sequence[Tensor]) -> tuple[list[Group]
         except _WholeError as reason:
             whole |= dict.fromkeys(members, str(reason))
         settled.update(members)
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and name not in settled:
+            whole[name] = "Only the methods for single weights cut this table."
     return groups, whole
 
 
@@ -60,6 +63,8 @@ def _proposal(graph: Any, model: nn.Module, name: str) -> Group:
         raise _WholeError("The output does not depend on it, or its weights are read directly.")
     pruner = graph.get_pruner_of_module(root)
     width = pruner.get_out_channels(root)
+    if width < 3:
+        raise _WholeError("It has too few units.")
     try:
         found = graph.get_pruning_group(root, pruner.prune_out_channels, list(range(width)))
     except (TypeError, IndexError, ZeroDivisionError, RecursionError):

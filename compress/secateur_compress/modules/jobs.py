@@ -21,7 +21,7 @@ from secateur_compress.modules.subject import ModuleSubject
 from secateur_compress.modules.task import Task, load_task
 from secateur_compress.modules.training import seeded
 from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.jobs import scratch_folder, trained_on, load_parent
+from secateur_compress.ranking.jobs import load_parent, scratch_folder, trained_on
 from secateur_compress.ranking.rows import HeldOut
 from secateur_core.errors import InputError
 from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
@@ -64,8 +64,8 @@ def compress_parent(
             outcome = subject.explained(
                 pipeline.run(subject, subject.compress, workdir, start_rate, max_rate)
             )
-            trained_on = trained_on(splits, parent) if splits else parent.trained_on
-            return pipeline.register(registry, parent, outcome, trained_on=trained_on)
+            seen = trained_on(splits, parent) if splits else parent.trained_on
+            return pipeline.register(registry, parent, outcome, trained_on=seen)
 
 
 def compare_parent(registry: Registry, parent: Manifest, settings: Settings) -> Comparison:

@@ -16,6 +16,7 @@ from secateur_compress.modules.plan import Pruner, Rates, check_names, limit_of,
 from secateur_compress.modules.shapes import CONVOLUTIONS, TRANSPOSED
 from secateur_compress.modules.wrappers import Wrapper
 from secateur_compress.subject import SCAN_RATES, Layer
+from secateur_core.errors import InputError
 from secateur_core.settings.pruning import PruneSettings
 
 # What an output costs in activations and memory traffic, counted in multiplications.
@@ -36,11 +37,14 @@ class UnitPlan:
         self.steps = {group.name: _step(group, settings.round_to) for group in self.groups}
         self.layers = [self._layer(group, settings) for group in self.groups]
         self.layers += [Layer(name=name, max_rate=0, note=note) for name, note in whole.items()]
-        self._speed_share = speed_share
+        if not self.groups:
+            reasons = "".join(f" {name or 'The model'}: {note}" for name, note in list(whole.items())[:5])
+            raise InputError(f"No layer can lose whole units, so use the method 'unstructured'.{reasons}")
 
         parameters = dict(wrapper.model.named_parameters())
         work = _work(wrapper, inputs)
         self._sizes = np.array([[tensor.numel(), work[name]] for name, tensor in parameters.items()], float)
+        self._speed_share = speed_share if self._sizes[:, 1].any() else 0
         # The share of each parameter's axis that belongs to each group.
         axes = max(tensor.ndim for tensor in parameters.values())
         self._shares = np.zeros((len(parameters), axes, len(self.groups)))

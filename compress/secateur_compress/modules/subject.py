@@ -75,7 +75,8 @@ class ModuleSubject:
     def fingerprint(self) -> str:
         problem = self.problem
         recipe = self._prune.model_dump_json(exclude={"checkpoint_seconds"}), self._seed, len(problem.train)
-        digest = hashlib.sha256(repr((recipe, metric_name(problem.metric), repr(problem.wrapper))).encode())
+        quality = self.judge_valid(self._parent_valid).parent
+        digest = hashlib.sha256(repr((recipe, quality, repr(problem.wrapper))).encode())
         rows = (problem.valid, problem.test, *self._batches)
         data = [tensor for each in rows for tensor in (*each.inputs, each.target)]
         for tensor in (*tensors_of(problem.wrapper).values(), *data, self._parent_valid):

@@ -76,6 +76,7 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
     teacher = copy.deepcopy(problem.wrapper).to(course.device).eval() if course.distil else None
     with ExitStack() as stack:
         stack.enter_context(seeded(course.seed + first))
+        stack.enter_context(torch.enable_grad())
         if course.device.type == "cpu":  # There the fused kernel's backward pass is several times slower.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         for model in filter(None, (student, teacher)):

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _CHOSEN = {"marker": "*", "s": 220, "color": GREEN, "edgecolor": "white", "zorder": 4, "label": "chosen"}
 
 
+def _legend(axes: "Axes") -> None:
+    """Above the chart, where its marks cannot be taken for points."""
+    axes.legend(fontsize=8, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)
+
+
 def _quality(outcome: Outcome, place: Callable[[Trial | Point], float], parent: float, label: str) -> Markup:
     trials = [trial for trial in outcome.trials if np.isfinite(trial.recovery.valid.upper_bound)]
     places = np.array([place(trial) for trial in trials])
@@ -42,7 +47,7 @@ def _quality(outcome: Outcome, place: Callable[[Trial | Point], float], parent: 
                 axes.scatter(sign * grid[bend], curve[bend], marker="D", color=AMBER, zorder=3, label="knee")
         axes.scatter([place(outcome.point)], [100 * outcome.point.valid_loss], **_CHOSEN)  # type: ignore[arg-type]
         axes.set(xlabel=label, ylabel="Relative loss on validation rows (%)")
-        axes.legend(fontsize=8)
+        _legend(axes)
 
     return chart(draw)
 
@@ -70,6 +75,6 @@ def speedups(outcome: Outcome) -> Markup:
         axes.scatter(places, [trial.figures.speedup for trial in trials], 16, BLUE, label="measured")
         axes.scatter([100 * outcome.point.rate], [outcome.point.figures.speedup], **_CHOSEN)  # type: ignore[arg-type]
         axes.set(xlabel="Rate (%)", ylabel="Times faster than the parent", ylim=(0, None))
-        axes.legend(fontsize=8)
+        _legend(axes)
 
     return chart(draw)
