@@ -67,6 +67,7 @@ def open_loop(port: int, path: str, bodies: Sequence[bytes], rate: float, second
                 connection.due, connection.answered = due[sent], False
                 connection.socket.sendall(requests[sent % len(requests)])
                 sent += 1
+            # Timers are too coarse for these rates, so this spins.
             for key, _ in selector.select(0):
                 connection = key.data
                 connection.parser.feed_data(connection.socket.recv(65536))

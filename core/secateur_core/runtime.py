@@ -6,7 +6,7 @@ import onnxruntime as ort
 
 
 def open_session(model: Path | bytes, threads: int = 1, *, serving: bool = False) -> ort.InferenceSession:
-    """For `serving`, the model runs on a GPU if onnxruntime has that provider, and denormals count as zero."""
+    """For `serving`, the model runs on a GPU if onnxruntime can, and denormals count as zero."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1

@@ -12,6 +12,7 @@ import bentoml
 
 from secateur_core.settings import load_settings
 from secateur_service.cpus import worker_count
+from secateur_service.supervisor import SUPERVISOR_PID
 
 if TYPE_CHECKING:
     from secateur_service.routes import Worker
@@ -59,7 +60,8 @@ class Secateur:
 
 def _settle_in(worker: "Worker") -> None:
     """Set up a worker's process, once its models are loaded and uvicorn has its signal handlers."""
-    loop, supervisor, stop = asyncio.get_running_loop(), os.getppid(), signal.getsignal(signal.SIGTERM)
+    loop, stop = asyncio.get_running_loop(), signal.getsignal(signal.SIGTERM)
+    supervisor = int(os.environ.get(SUPERVISOR_PID) or os.getppid())
     assert callable(stop)
 
     def drain(number: int, frame: Any) -> None:

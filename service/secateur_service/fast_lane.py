@@ -4,6 +4,7 @@ A task, a scope and two ASGI messages cost several times what scoring one row do
 valid POST is answered from here. The bytes of anything else are replayed to uvicorn, and so reach `App`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import httptools
@@ -13,12 +14,22 @@ from secateur_core.errors import SecateurError
 from secateur_service.access import check_access
 from secateur_service.app import App
 from secateur_service.dispatch import INLINE_BYTES, INLINE_SECONDS
-from secateur_service.engine import answer
+from secateur_service.engine import Engine, answer
 from secateur_service.replies import encode_json
 from secateur_service.scoring import Job
+from secateur_service.wire import Receipt
 
-_RESPONSE = b"%bdate: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_RESPONSE = b"%b%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 _UNUSUAL = frozenset({b"expect", b"content-encoding", b"transfer-encoding"})
+_ROUTES: dict[bytes, Callable[[Engine, bytes], Job | Receipt]] = {
+    b"/v1/predict": Engine.admit_predict,
+    b"/v1/rank": Engine.admit_rank,
+    b"/v1/feedback": Engine.feedback,
+}
+
+
+class _Declined(Exception):
+    """The request is not an ordinary one."""
 
 
 class _Message:
@@ -85,45 +96,39 @@ class FastLane(HttpToolsProtocol):
             return
         self._held.append(data)
         self._size += len(data)
-        try:
-            taken = self._size <= self._most_bytes and self._take(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade, SecateurError):
-            taken = False
-        if not taken:
-            self._replay()
-        elif self.timeout_keep_alive_task is None:
-            self._active = True
+        self._active = True
+        if self.timeout_keep_alive_task is None:
             self.timeout_keep_alive_handler()
-
-    def _take(self, data: bytes) -> bool:
-        """True if the request is answered, or about to be, or may yet be once the rest of it is here."""
-        message, app = self._message, self._app
-        message.parser.feed_data(data)
-        if message.begun > 1 or not _UNUSUAL.isdisjoint(message.headers):
-            return False
-        if not message.complete:
-            return True
-        worker = app.worker
-        if not message.keep_alive or worker.draining or app.free_slots <= 0 or self.flow.write_paused:
-            return False
-        check_access(app.token, self.client and self.client[0], "POST", "/v1/", message.headers)
-        url, body = b"".join(message.url), b"".join(message.body)
-        if url == b"/v1/feedback":
-            self._send(200, encode_json(worker.engine.feedback(body)))
-        else:
-            if url == b"/v1/predict":
-                job = worker.engine.admit_predict(body)
-            elif url == b"/v1/rank":
-                job = worker.engine.admit_rank(body)
-            else:
-                return False
-            if job.seconds > INLINE_SECONDS:
-                return False
+        try:
+            admitted = self._admit(data)
+        except Exception:  # `App` meets the same error, and reports it.
+            self._replay()
+            return
+        if admitted is None:
+            return
+        self._message.clear()
+        self._held, self._size = [], 0
+        if isinstance(admitted, Job):
             self._owes_answer = True
-            worker.dispatcher.submit(job, self._answer)
-        message.clear()
-        self._held, self._size, self._active = [], 0, True
-        return True
+            self._app.worker.dispatcher.submit(admitted, self._answer)
+        else:
+            self._send(200, encode_json(admitted))
+
+    def _admit(self, data: bytes) -> Job | Receipt | None:
+        """None while more of the request is to come."""
+        message, app, worker = self._message, self._app, self._app.worker
+        message.parser.feed_data(data)
+        if self._size > self._most_bytes or message.begun > 1 or not _UNUSUAL.isdisjoint(message.headers):
+            raise _Declined
+        if not message.complete:
+            return None
+        if not message.keep_alive or worker.draining or app.free_slots <= 0 or self.flow.write_paused:
+            raise _Declined
+        check_access(app.token, self.client and self.client[0], "POST", "/v1/", message.headers)
+        admitted = _ROUTES[b"".join(message.url)](worker.engine, b"".join(message.body))
+        if isinstance(admitted, Job) and admitted.seconds > INLINE_SECONDS:
+            raise _Declined
+        return admitted
 
     def _replay(self) -> None:
         held, self._held, self._size, self._message = self._held, [], 0, _Message()
@@ -139,8 +144,8 @@ class FastLane(HttpToolsProtocol):
 
     def _send(self, status: int, body: bytes) -> None:
         if not self.transport.is_closing():
-            date = self.server_state.default_headers[0][1]
-            self.transport.write(_RESPONSE % (STATUS_LINE[status], date, len(body), body))
+            headers = b"".join(map(b"%b: %b\r\n".__mod__, self.server_state.default_headers))
+            self.transport.write(_RESPONSE % (STATUS_LINE[status], headers, len(body), body))
 
     def timeout_keep_alive_handler(self) -> None:
         """One timer serves many requests: if any came while it ran, it is set again."""

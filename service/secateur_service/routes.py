@@ -185,7 +185,7 @@ async def metrics(call: Call) -> Reply:
 async def openapi(call: Call) -> Reply:
     engine = call.worker.engine
     shown = engine.deployments.get(engine.name) or next(iter(engine.deployments.values()), None)
-    return json_reply(document(OPERATIONS, shown and catalogue.describe(shown)))
+    return json_reply(document(OPERATIONS, catalogue.describe(shown) if shown else None))
 
 
 @_route("GET", "/", "/static/{file}")

@@ -20,6 +20,7 @@ from secateur_service.access import is_loopback
 from secateur_service.cpus import worker_count
 from secateur_service.limits import UPLOAD_SECONDS
 
+SUPERVISOR_PID = "SECATEUR_SUPERVISOR_PID"
 _KEEP_ALIVE_SECONDS = 75
 """Longer than load balancers keep an idle connection, so that they never write to one that is closing."""
 _FAILED_STARTS = 3
@@ -66,6 +67,7 @@ def serve(settings: Settings, parent: int | None = None) -> None:
         variables = environment(settings) | {
             "PROMETHEUS_MULTIPROC_DIR": folder,
             "BENTOML_HOME": f"{folder}/bentoml",
+            SUPERVISOR_PID: str(os.getpid()),
             "OPENBLAS_NUM_THREADS": "1",
         }
         workers = [

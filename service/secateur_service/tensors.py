@@ -126,7 +126,8 @@ def _from_bytes(tensor: Tensor, data: memoryview) -> np.ndarray:
     if tensor.datatype != "BYTES":
         # The copy is aligned, which a slice of the body need not be.
         return np.frombuffer(data, DTYPES[tensor.datatype]).copy()
-    texts, end = [], 0
+    texts: list[str] = []
+    end = 0
     while end < len(data):
         start = end + _LENGTH.size
         if start > len(data) or (end := start + _LENGTH.unpack_from(data, end)[0]) > len(data):

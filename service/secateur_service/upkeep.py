@@ -10,7 +10,7 @@ from secateur_service.recorder import Recorder
 
 logger = logging.getLogger("secateur")
 
-SYNC_SECONDS = 0.025
+SYNC_SECONDS = 0.05
 """Flushing takes the CPU from requests for as long as there is to flush, so it is done in small steps."""
 _TALLY_SECONDS = 1.0
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from secateur_core.batch import Batch, batch_of_rows
+from secateur_core.batch import Batch, batch_of_rows, join_batches
 from secateur_core.conform import conform
 from secateur_core.encoder import Encoder
 from secateur_core.errors import InputError
@@ -98,7 +98,9 @@ def test_a_ranking_request_encodes_like_its_rows_and_like_its_journal_record(tab
     rows = [context | row for row in rows_of(items)]
     body = json.dumps({"context": context, "items": items}).encode()
     expected = ENCODER.encode_rows(rows)
-    assert_same(ENCODER.encode_batch(READER.read_rank(body)[1]).inputs, expected)
+    batch = READER.read_rank(body)[1]
+    assert_same(ENCODER.encode_batch(batch).inputs, expected)
+    assert_same(ENCODER.encode_batch(join_batches([batch, batch])).inputs, ENCODER.encode_rows(rows * 2))
 
     record = Request("r", None, "v1", "v1", 1, 1.0, 0.0, None, "items", body, bytes(4 * len(rows)))
     requests = read_bytes(bytes(pack(Block(0.0, [record], [])))).requests

@@ -83,6 +83,22 @@ def test_rank_orders_what_predict_scores(engine):
     assert engine.rank(body(unit="u", context={"user": "u1"}, items=items, top_k=2)).order == ranked.order[:2]
 
 
+def test_requests_that_run_together_get_what_they_would_get_alone(engine):
+    bodies = []
+    for unit in range(30):
+        size, user = unit % 4 + 1, f"u{unit}"
+        items = {"item": [*range(unit, unit + size)], "price": [unit] * size}
+        shared = {"user": user} | ({"price": items.pop("price")[0]} if unit % 3 else {})
+        bodies.append((engine.admit_rank, engine.rank, body(unit=unit, context=shared, items=items)))
+        bodies.append((engine.admit_predict, engine.predict, body(unit=unit, rows=[ROW | shared] * size)))
+    jobs = [admit(sent) for admit, _, sent in bodies]
+    engine.run(jobs)
+    assert total(engine, "secateur_request_seconds_count") == total(engine, "secateur_requests_total") == 60
+    assert len({job.request_id for job in jobs}) == 60
+    for job, (_, alone, sent) in zip(jobs, bodies, strict=True):
+        assert answer(job).scores == pytest.approx(alone(sent).scores, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("route", "sent", "status", "message"),
     [

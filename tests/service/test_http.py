@@ -1,9 +1,13 @@
 """One real service, with two workers and a token."""
 
 import json
+import random
 import shutil
+import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import parse_headers
 
 import httpx
 import numpy as np
@@ -62,6 +66,51 @@ def test_concurrent_requests_get_their_own_scores_and_are_all_counted(client, ur
     np.testing.assert_allclose(scores, Scorer.from_registry(ranker, "v1").score_rows(rows), atol=1e-6)
     assert metric(url, "secateur_requests_total", route="predict") == before + 120
     wait_for(lambda: metric(url, "secateur_unseen_values_total", feature="item") >= 20)
+
+
+def post(path, document, *headers):
+    body = json.dumps(document).encode()
+    lines = [f"POST {path} HTTP/1.1", "Host: x", "Authorization: Bearer secret", *headers]
+    return "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode() + body
+
+
+def read_response(stream):
+    status = int(stream.readline().split()[1])
+    return status, json.loads(stream.read(int(parse_headers(stream).get("content-length", 0))) or "{}")
+
+
+def test_answers_keep_their_order_however_the_bytes_of_a_connection_are_cut(url):
+    kinds = [
+        lambda name: (post("/v1/predict", {"request_id": name, "rows": [ROW]}), 200, name),
+        lambda name: (post("/v1/feedback", {"request_id": name}), 200, name),
+        lambda name: (post("/v1/predict?slow", {"request_id": name, "rows": [ROW]}), 200, name),
+        lambda name: (post("/v1/rank", {"request_id": name, "items": {}}), 422, None),
+        lambda name: (post("/v1/feedback", {"request_id": name}).replace(b"secret", b"guess"), 401, None),
+        lambda name: (b"GET /livez HTTP/1.1\r\nHost: x\r\n\r\n", 200, None),
+    ]
+    chance = random.Random(0)
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        stream = connection.makefile("rb")
+        for turn in range(150):
+            sent = [chance.choice(kinds)(f"cut-{turn}-{index}") for index in range(chance.randint(1, 3))]
+            for request, _, _ in sent:
+                cut = chance.choice([0, chance.randrange(len(request))])
+                for piece in (request[:cut], request[cut:]):
+                    connection.sendall(piece)
+                    time.sleep(chance.choice([0, 0.001]))
+            answers = [read_response(stream) for _ in sent]
+            assert [(status, body.get("request_id")) for status, body in answers] == [
+                each[1:] for each in sent
+            ]
+
+        head, _, body = post("/v1/predict", {"rows": [ROW]}, "Expect: 100-continue").partition(b"\r\n\r\n")
+        connection.sendall(head + b"\r\n\r\n")
+        assert read_response(stream)[0] == 100
+        connection.sendall(body)
+        assert read_response(stream)[0] == 200
+        connection.sendall(post("/v1/predict", {"rows": [ROW]}, "Content-Length: 1"))
+        assert stream.readline().startswith(b"HTTP/1.1 400")
 
 
 def test_a_large_request_is_answered_like_a_small_one(client):

@@ -133,7 +133,7 @@ def _picked_rows(data: bytes, picked: list[int], names: list[str]) -> list[tuple
         body = _decode_body(data)
         if body.rows:
             return [tuple(map(_decode_row(body.rows[row]).get, names)) for row in picked]
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, IndexError):
         # The service skips keys that no model reads, so it can accept what cannot be parsed in full.
         return [(None,) * len(names)] * len(picked)
     last, count = max(picked, default=0), len(picked)
