@@ -68,9 +68,12 @@ def one_second(
         items = {name: values[name][first : first + candidates] for name in ITEM}
         best = np.argsort(-own)[:shown].tolist()
         clicked = [row for row in best if values["click"][first + row]]
-        requests.append(
-            (msgspec.json.encode({"context": context, "items": items}), own.tobytes(), best, clicked)
+        body = (
+            {"context": context, "items": items}
+            if candidates > 1
+            else {"rows": [rows.row(first, named=True)]}
         )
+        requests.append((msgspec.json.encode(body), own.tobytes(), best, clicked))
     return requests
 
 
@@ -82,6 +85,7 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
         second, writer = one_second(registry, candidates, shown), JournalWriter(registry)
         controller, revision = Controller(registry, settings), RolloutLog(registry).newest_number()
         writer.seal()
+        layout = "items" if candidates > 1 else "rows"
         spent, memory = 0.0, []
         for step in range(seconds):
             requests, feedback = [], []
@@ -97,7 +101,7 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
                         1.0,
                         1e-4,
                         None,
-                        "items",
+                        layout,
                         body,
                         scores,
                     )

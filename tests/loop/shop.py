@@ -46,9 +46,9 @@ def secateur(*arguments, home):
 class Shop(Rehearsal):
     """v1 is a dense parent, and its child v2 serves everything."""
 
-    def __init__(self, home, serve=None, **loop):
+    def __init__(self, home, serve=None, start=START, **loop):
         settings = load_settings(home=str(home), compress={"budget": 0.01}, serve=serve, loop=LOOP | loop)
-        super().__init__(home, settings, START)
+        super().__init__(home, settings, start)
         self.random, self.truth = np.random.default_rng(7), TRUTH
         register_ranker(self.registry, table=TRUTH)
         self.log.adopt_first(self.add(blurred(0.05)))

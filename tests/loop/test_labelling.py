@@ -1,17 +1,26 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
 import numpy as np
 import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
-from tests.loop.shop import PERIOD, START, TRUTH, WINDOW, blurred, secateur
+from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur
+from tests.support.servers import wait_for
 
 from secateur.loop import labeller, steps
 from secateur.loop.checkpoint import load_checkpoint
 from secateur.loop.exclusions import without
+from secateur.loop.figures import load_snapshot
 from secateur.loop.labelled import REQUEST, ROW, list_labelled, score_column
 from secateur.loop.overview import alarms, look
 from secateur_core.errors import StoreError
 from secateur_core.splits import LABEL, TIME
 from secateur_service.engine import Engine
+from secateur_service.process import free_port
 
 
 def labels(shop):
@@ -150,6 +159,29 @@ def test_restarts_and_crashes_count_nothing_twice_and_lose_nothing(shop, monkeyp
     assert rows.height == rows.select(REQUEST, ROW).n_unique() == 16 * 60 * 8
     assert snapshot.totals["v2"].impressions == snapshot.quality("v2").impressions == rows.height
     assert snapshot.ignored_feedback == {"late": 0, "unknown": 0, "repeated": 0}
+
+
+def test_a_controller_that_is_killed_at_random_moments_finishes_the_same_work(open_shop):
+    shop = open_shop(start=time.time() - 30 * PERIOD)
+    shop.tick = lambda now: shop.engine.seal()
+    for _ in range(20):
+        shop.visit(30, PERIOD)
+    shop.engine.close()
+    variables = os.environ | {"SECATEUR_LOOP": json.dumps(LOOP | {"control_port": free_port()})}
+    command = [sys.executable, "-m", "secateur", "control", "--home", shop.registry.store.home]
+    for files in (2, 8, 14, None):
+        with subprocess.Popen(command, env=variables) as controller:
+            try:
+                wait_for(
+                    lambda files=files: (
+                        len(list_labelled(shop.registry)) >= files if files else load_snapshot(shop.registry)
+                    )
+                )
+                time.sleep(shop.random.uniform(0, 0.03))
+            finally:
+                controller.kill()
+    snapshot, rows = load_snapshot(shop.registry), shop.labelled()
+    assert snapshot.totals["v2"].impressions == rows.select(REQUEST, ROW).n_unique() == rows.height == 4_800
 
 
 def test_damaged_state_is_made_again(shop):

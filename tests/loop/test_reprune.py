@@ -1,13 +1,18 @@
 """The job on really trained models, with rows from `ingest` and a reading that the test chooses."""
 
 import dataclasses
+import json
+import os
 import shutil
+import subprocess
+import sys
 
 import polars as pl
 import pytest
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
 from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED
+from tests.support.servers import wait_for
 
 from secateur import jobs
 from secateur.loop.backtest import Clock
@@ -21,6 +26,7 @@ from secateur.loop.runs import recent_runs
 from secateur.loop.traffic import as_rows
 from secateur.loop.training_rows import gather, ingest
 from secateur.simulator import DAY, Simulator
+from secateur_compress.ranking.jobs import train_parent
 from secateur_core.errors import InputError
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog, split
@@ -56,13 +62,15 @@ def site(trained_home, tmp_path, monkeypatch):
     return Site(shutil.copytree(trained_home, tmp_path / "home"), monkeypatch)
 
 
-def test_an_unknown_reading_refreshes_and_ships_nothing_bolder_and_a_failed_run_is_repeated(site):
+def test_an_unknown_reading_refreshes_and_ships_nothing_bolder_and_a_killed_run_is_repeated(site):
     site.add_rows(15_000, shift_at=0.0, items=100)
-    with site.monkeypatch.context() as patch:
-        patch.setattr(jobs, "compress", lambda *_, **__: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            site.run(HEALTHY)
-    assert (site.log.latest().revision, recent_runs(site.registry)[0].outcome) == (1, "failed")
+    variables = {f"SECATEUR_{name.upper()}": json.dumps(section) for name, section in SMALL.items()}
+    command = [sys.executable, "-m", "secateur", "reprune", "--home", site.registry.store.home]
+    with subprocess.Popen(command, env=os.environ | variables) as killed:
+        wait_for(lambda: site.registry.store.get(site.registry.key("v3", "claim")) is not None, 200)
+        killed.kill()
+    assert site.log.latest().revision == 1
+    assert look(site.log, site.settings.loop).last_run_failed
 
     run = site.run(Reading(unknown="no answer"))
     old, new = site.registry.manifest("v2"), site.registry.manifest(run.version)
@@ -115,6 +123,18 @@ def test_a_worse_parent_is_refused(site):
     run = site.run(HEALTHY)
     assert "which therefore stays" in run.result
     assert site.registry.manifests()[-1].parent == "v1"
+
+
+def test_a_parent_from_elsewhere_is_compressed_and_a_failure_is_recorded(site):
+    rows = as_rows(Simulator(WORLD, site.clock).log(8_000, over=DAY))
+    parent = train_parent(site.registry, rows.split(0.01, DAY, 0), site.settings)
+    with site.monkeypatch.context() as patch:
+        patch.setattr(jobs, "compress", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            site.run(HEALTHY, parent=parent.version)
+    assert recent_runs(site.registry)[0].outcome == "failed"
+    run = site.run(HEALTHY, parent=parent.version)
+    assert (run.parent, site.log.latest().ramp.candidate) == (parent.version, run.version)
 
 
 def test_too_few_new_rows_change_nothing(site):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from secateur.cli.common import Json, answer, open_home
-from secateur.cli.loop import ControlPort, Prometheus, wait_for_signal
+from secateur.cli.loop import ControlPort, Prometheus, clean_up_on_sigterm, wait_for_signal
 from secateur.cli.serving import Port
 from secateur_core.errors import InputError
 
@@ -27,6 +27,7 @@ def demo(
     from secateur.demo import SETTINGS, Demo, port_or_free
     from secateur_core.registry import model_names
 
+    clean_up_on_sigterm()
     sections = SETTINGS | {
         "serve": SETTINGS["serve"] | {"port": port or port_or_free(3000)},
         "loop": SETTINGS["loop"]

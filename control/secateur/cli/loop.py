@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -49,6 +50,11 @@ def wait_for_signal(going: Callable[[], bool] = lambda: True) -> bool:
     while going() and not stop.wait(0.2):
         pass
     return stop.is_set()
+
+
+def clean_up_on_sigterm() -> None:
+    """Leave as for Ctrl-C, so that temporary folders and child processes go too."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _read_time(text: str, option: str) -> float:
@@ -124,6 +130,7 @@ def reprune(
     from secateur.loop import reprune as job
 
     settings, registry = open_home(home, name, loop={"prometheus": prometheus}, compress={"budget": budget})
+    clean_up_on_sigterm()
     run = job.reprune(registry, settings, parent=parent, if_due=if_due)
     if run is None:
         answer(as_json, {"outcome": "not due"}, "Nothing is due.")
@@ -240,6 +247,7 @@ def backtest(
         train={"arch": arch, "seed": seed},
         compress={"budget": budget, "goal": goal},
     )
+    clean_up_on_sigterm()
     live_from = None if start is None else _read_time(start, "--start")
     for path in filter(None, (out, report)):
         if path.is_dir() or not path.parent.is_dir() or path.resolve() == Path(data).resolve():

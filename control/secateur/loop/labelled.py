@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from secateur.loop.documents import DamagedFile
@@ -34,7 +35,7 @@ def hash_units(units: pl.Series) -> pl.Series:
     """A hash that, unlike that of polars, is the same in every release."""
     distinct = units.unique()
     digests = (hashlib.blake2b(unit.encode(), digest_size=8).digest() for unit in distinct.to_list())
-    hashes = pl.Series([int.from_bytes(digest) for digest in digests], dtype=pl.UInt64)
+    hashes = pl.Series(np.frombuffer(b"".join(digests), ">u8").astype(np.uint64))
     return units.replace_strict(distinct, hashes, return_dtype=pl.UInt64).cast(pl.UInt64)
 
 

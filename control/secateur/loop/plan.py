@@ -16,6 +16,7 @@ class Plan:
     refresh: bool = False
     search: bool = False
     stale: bool = False
+    gap: bool = False
     recalibrate: bool = False
     sibling: int | None = None
     """The point of the incumbent's frontier to move to at once."""
@@ -53,9 +54,23 @@ def make_plan(
         nearest = incumbent.frontier[safer[-1]] if safer else None
         fits = nearest and nearest.figures.latency_ms <= 1000 * limits["latency_seconds"]
         below = max(1 - _RETREAT * (1 - incumbent.rate), incumbent.rate / 2)
-        return Plan(reason, due or stale, True, stale, sibling=safer[-1] if fits else None, max_rate=below)
+        return Plan(
+            reason,
+            refresh=due or stale,
+            search=True,
+            stale=stale,
+            gap=True,
+            sibling=safer[-1] if fits else None,
+            max_rate=below,
+        )
     if "calibration" in past and not (stale or due):
         return Plan(reason, recalibrate=True)
     if stale or due or asked:
-        return Plan(reason, True, True, stale, max_rate=incumbent.rate if reading.unknown else None)
+        return Plan(
+            reason,
+            refresh=True,
+            search=True,
+            stale=stale,
+            max_rate=incumbent.rate if reading.unknown else None,
+        )
     return Plan(reason)

@@ -97,7 +97,7 @@ class Renewal:
         unseen_splits = rows.split(self.budget, half_life, seed, unseen_after)
         parent, splits = given_parent or self.old_parent, unseen_splits
         if self.plan.refresh and not given_parent:
-            parent, splits = self._refreshed(rows)
+            parent, splits = self._refreshed(rows, unseen_after)
         if parent != self.old_parent:
             loss, _ = self._losses(self.old_parent, parent, splits.test, unseen_after)
             better = f"{parent.version} {_gains_or_loses(loss)} of AUC against {self.old_parent.version}"
@@ -110,6 +110,9 @@ class Renewal:
         candidate = self._compress(parent, splits)
         if candidate is None:
             return None
+        if parent == self.old_parent and not self.plan.gap and candidate.rate <= self.incumbent.rate:
+            self._tell(f"It is neither fresher nor bolder than {self.incumbent.version}, which stays.")
+            return None
         loss, rise = self._losses(self.incumbent, candidate, splits.test, unseen_after)
         against = f"{candidate.version} {_gains_or_loses(loss)} of AUC against {self.incumbent.version}"
         if not (loss <= self.budget and rise <= LOG_LOSS_MARGIN):
@@ -118,7 +121,7 @@ class Renewal:
         self._tell(f"{against}.")
         return candidate
 
-    def _refreshed(self, rows: Rows) -> tuple[Manifest, Splits]:
+    def _refreshed(self, rows: Rows, unseen_after: float) -> tuple[Manifest, Splits]:
         """After an abrupt change old rows mislead, so a stale model also gets a rival with a short memory."""
         loop, trained = self.settings.loop, []
         short = _SHORT_MEMORY_PERIODS * loop.period
@@ -127,8 +130,10 @@ class Renewal:
             and short < loop.half_life
             and rows.count_after(rows.newest - short) >= loop.min_fresh_rows
         )
+        # A user's own ranker goes on from its old weights. A built-in one starts afresh.
+        held_out_after = unseen_after if self.old_parent.architecture == "module" else 0.0
         for half_life in (loop.half_life, short) if tries_short else (loop.half_life,):
-            splits = rows.split(self.budget, half_life, self.settings.train.seed)
+            splits = rows.split(self.budget, half_life, self.settings.train.seed, held_out_after)
             trained.append((self._trained(splits), splits))
         (patient, _), (hasty, newest) = trained[0], trained[-1]
         return (
