@@ -4,10 +4,12 @@ A plain value is text, an integer, a finite float or None for an id; a number or
 seconds or None for a time; and a tuple of ids for a list. A JSON parser yields the first two by itself.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from operator import iadd
 from typing import Any, NamedTuple
+
+import msgspec
 
 from secateur_core.errors import InputError
 from secateur_core.schema import Column
@@ -50,6 +52,18 @@ def plain_values(column: Column, values: Sequence[object]) -> Sequence[Any]:
         return values
     read = {"id": read_id, "quantity": read_quantity, "time": read_time}[column.kind]
     return [read(column, value) for value in values]
+
+
+def values_struct(columns: Sequence[Column], types: Iterable[Any], *default: object) -> Any:
+    """A struct with a field for each column, which JSON decodes into several times faster than into a dict.
+
+    None if a name is repeated or has to be escaped in JSON, since msgspec has no struct for those.
+    """
+    names = {f"column_{index}": column.name for index, column in enumerate(columns)}
+    if len(set(names.values())) < len(names) or b"\\" in msgspec.json.encode(names):
+        return None
+    fields: Any = [(name, kind, *default) for name, kind in zip(names, types, strict=True)]
+    return msgspec.defstruct("Values", fields, rename=names, gc=False)
 
 
 def raw_columns(columns: Sequence[Column], rows: Sequence[Mapping[str, object]]) -> list[list[object]]:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET, Meta
 from msgspec.structs import astuple
 
-from secateur_core.batch import Batch, plain_values, raw_columns
+from secateur_core.batch import Batch, plain_values, raw_columns, values_struct
 from secateur_core.errors import InputError
 from secateur_core.schema import Column
 from secateur_core.values import LARGEST
@@ -32,14 +32,7 @@ class RowReader:
         self._max_rows = max_rows
         self._unfinished = [index for index, column in enumerate(columns) if column.kind not in _PLAIN]
         """The columns whose values the typed decoders leave raw."""
-        self._typed_predict: Callable[[bytes], Any] = _decline
-        self._typed_rank: Callable[[bytes], Any] = _decline
-        names = [column.name for column in columns]
-        # msgspec has no struct for a repeated name, nor for one that JSON has to escape.
-        if len(set(names)) == len(names) and all(
-            msgspec.json.encode(name).count(b"\\") == 0 for name in names
-        ):
-            self._typed_predict, self._typed_rank = _typed_decoders(columns)
+        self._typed_predict, self._typed_rank = _typed_decoders(columns)
 
     def read_predict(self, body: bytes) -> tuple[wire.Routed, list[tuple[Any, ...]]]:
         """The rows as tuples, so that those of several requests can be joined."""
@@ -116,19 +109,16 @@ def _decline(body: bytes) -> None:
 
 
 def _typed_decoders(columns: Sequence[Column]) -> tuple[Callable[[bytes], Any], Callable[[bytes], Any]]:
-    names = {f"column_{index}": column.name for index, column in enumerate(columns)}
-    types = {field: _PLAIN.get(column.kind, Any) for field, column in zip(names, columns, strict=True)}
+    types = [_PLAIN.get(column.kind, Any) for column in columns]
+    if (row := values_struct(columns, types)) is None:
+        return _decline, _decline
 
-    def values(fields: Iterable[tuple[Any, ...]]) -> Any:
-        return msgspec.defstruct("Values", fields, rename=names, gc=False)
-
-    def decoder(*fields: tuple[Any, ...]) -> Callable[[bytes], Any]:
+    def decoder(*fields: Any) -> Callable[[bytes], Any]:
         return msgspec.json.Decoder(msgspec.defstruct("Body", fields, bases=(wire.Routed,), gc=False)).decode
 
     many: Any = list
-    row = values(types.items())
-    context = values((field, kind, UNSET) for field, kind in types.items())
-    items = values((field, many[kind], UNSET) for field, kind in types.items())
+    context = values_struct(columns, types, UNSET)
+    items = values_struct(columns, (many[kind] for kind in types), UNSET)
     no_context = msgspec.field(default_factory=context)
     return (
         decoder(("rows", many[row])),

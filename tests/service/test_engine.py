@@ -218,7 +218,7 @@ def test_sampling_keeps_whole_units_and_other_ones_the_next_day(engine, registry
     assert 70 < len(first) < 130 and len(first & second) < 50
 
 
-def test_arms_with_different_columns_need_the_columns_of_both(registry):
+def test_arms_with_different_columns_need_the_columns_of_both(registry, tmp_path):
     odd = Schema(
         (Column('say "<b>"', "id"), Column("item", "quantity")),
         (Field('say "<b>"', "id", ("hi",)), Field("item", "bucket", edges=(10.0,))),
@@ -236,6 +236,8 @@ def test_arms_with_different_columns_need_the_columns_of_both(registry):
     engine.predict(body(rows=[row | {'say "<b>"': "new", "user": "new"}]))
     engine.flush_tallies()
     assert total(engine, "secateur_unseen_values_total") == 1
+    export_journal(registry, tmp_path / "out.parquet")
+    assert pl.read_parquet(tmp_path / "out.parquet")['say "<b>"'].to_list() == ["hi"] * 40 + ["new"]
 
 
 def test_feedback_finds_the_model_that_answered(engine, registry, tmp_path):

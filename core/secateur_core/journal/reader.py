@@ -1,6 +1,8 @@
 """Segments as polars frames. Bodies stay unparsed until `scored_rows` is asked for rows of theirs."""
 
-from collections.abc import Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import astuple
 
+from secateur_core.batch import values_struct
 from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
 from secateur_core.journal.blocks import Block, unpack
@@ -44,11 +47,24 @@ class Records:
     damaged_bytes: int
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector would walk a segment's many small objects again and again, and they hold no cycles."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def read_segment(registry: Registry, segment: Segment) -> Records:
     """A segment that retention has deleted since it was listed reads as empty."""
     return read_bytes(registry.store.get(segment.key) or b"")
 
 
+@_without_collection()
 def read_bytes(data: bytes) -> Records:
     blocks, damaged = unpack(data)
     outages = tuple((block.refused_since, block.time) for block in blocks if block.refused_since is not None)
@@ -81,6 +97,7 @@ def _feedback(blocks: Sequence[Block]) -> pl.DataFrame:
     return heads[owner // 2].with_columns(row=pl.Series(rows), clicked=pl.Series(owner % 2 == 1))
 
 
+@_without_collection()
 def scored_rows(
     requests: pl.DataFrame, columns: Sequence[Column], picks: pl.DataFrame | None = None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -112,8 +129,9 @@ def scored_rows(
         return known, pl.DataFrame()
     bounds = np.searchsorted(request, np.arange(len(wanted) + 1)).tolist()
     names, rows, raw = [column.name for column in columns], row.tolist(), []
+    decode_row = _row_decoder(columns)
     for body, start, end in zip(wanted["body"].to_list(), bounds, bounds[1:], strict=False):
-        raw += _picked_rows(body, rows[start:end], names)
+        raw += _picked_rows(body, rows[start:end], names, decode_row)
     values = _transpose(raw, len(columns))
     return known, pl.DataFrame([_series(*pair) for pair in zip(columns, values, strict=True)])
 
@@ -125,14 +143,23 @@ class _Body(msgspec.Struct, gc=False):
 
 
 _decode_body = msgspec.json.Decoder(_Body, float_hook=float).decode
-_decode_row = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+RowDecoder = Callable[[msgspec.Raw], tuple[Any, ...]]
 
 
-def _picked_rows(data: bytes, picked: list[int], names: list[str]) -> list[tuple[Any, ...]]:
+def _row_decoder(columns: Sequence[Column]) -> RowDecoder:
+    struct = values_struct(columns, [Any] * len(columns), None)
+    decode = msgspec.json.Decoder(struct or dict[str, Any], float_hook=float).decode
+    names = [column.name for column in columns]
+    return (lambda row: astuple(decode(row))) if struct else (lambda row: tuple(map(decode(row).get, names)))
+
+
+def _picked_rows(
+    data: bytes, picked: list[int], names: list[str], decode_row: RowDecoder
+) -> list[tuple[Any, ...]]:
     try:
         body = _decode_body(data)
         if body.rows:
-            return [tuple(map(_decode_row(body.rows[row]).get, names)) for row in picked]
+            return [decode_row(body.rows[row]) for row in picked]
     except (ValueError, RecursionError, IndexError):
         # The service skips keys that no model reads, so it can accept what cannot be parsed in full.
         return [(None,) * len(names)] * len(picked)
