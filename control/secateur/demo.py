@@ -36,6 +36,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "period": 2,
         "half_life": 4,
         "ctr_patience": 1,
+        # So few users pin CTR down only roughly, however long they click.
+        "ctr_floor": 0.4,
         "deadline": 300,
         "cooldown": 1,
         "run_schedule": False,

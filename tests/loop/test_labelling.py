@@ -13,7 +13,7 @@ from tests.support.servers import wait_for
 
 from secateur.loop import labeller, steps
 from secateur.loop.checkpoint import load_checkpoint
-from secateur.loop.exclusions import without
+from secateur.loop.exclusions import Exclusion, without
 from secateur.loop.figures import load_snapshot
 from secateur.loop.labelled import REQUEST, ROW, list_labelled, score_column
 from secateur.loop.overview import alarms, look
@@ -133,6 +133,15 @@ def test_an_operator_can_accept_a_real_fall_in_clicks(shop):
     for _ in range(3):
         snapshot = shop.visit(appeal={"v2": 0.2})
     assert (snapshot.broken_feed, snapshot.quality("v2").impressions) == (None, shop.labelled().height)
+
+
+def test_an_operator_can_accept_far_fewer_clicks_than_the_model_ever_predicted(shop):
+    for _ in range(8):
+        snapshot = shop.visit(500, appeal={"v2": 0.01})
+    assert snapshot.broken_feed == "click"
+    shop.controller.labeller.state.feed.accept([Exclusion(0, shop.clock.now, undo=True)])
+    for _ in range(3):
+        assert shop.visit(500, appeal={"v2": 0.01}).broken_feed is None
 
 
 def test_a_surge_or_a_lull_in_traffic_is_no_broken_feed(shop):

@@ -163,11 +163,23 @@ def test_held_out_rows_are_the_newest_and_never_trained_on(site, tmp_path):
     assert (train[WEIGHT].min(), train[WEIGHT].max()) == pytest.approx((1 / 8, 1), rel=0.02)
 
 
+def test_a_long_silence_does_not_age_the_first_log_away(site, tmp_path):
+    site.clock.now += 3_000 * DAY
+    site.add_rows(100)
+    rows = gather(site.registry, site.registry.manifest("v1"), site.settings.loop, tmp_path)
+    weights = rows.split(0.01, 30 * DAY, seed=0).train.collect()[WEIGHT]
+    assert len(weights) > 17_000
+    assert weights.min() == pytest.approx(0.5, rel=0.1)
+
+
 def test_ingest_adds_a_file_once_and_a_bad_one_not_at_all(site, tmp_path):
     home, log = site.registry.store.home, Simulator(WORLD).log(300)
     log.write_csv(good := tmp_path / "good.csv")
     log.drop("price").write_csv(bad := tmp_path / "bad.csv")
     with pytest.raises(InputError, match="price"):
+        secateur("ingest", good, bad, home=home)
+    log.with_columns(pl.col("timestamp") + 9 * DAY).write_csv(bad)
+    with pytest.raises(InputError, match="in the future"):
         secateur("ingest", good, bad, home=home)
     assert secateur("ingest", good, home=home) == {"rows": 300, "already_there": 0}
     assert secateur("ingest", good, home=home) == {"rows": 0, "already_there": 300}

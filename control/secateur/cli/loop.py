@@ -170,6 +170,8 @@ def ingest(
     with tempfile.TemporaryDirectory(prefix="secateur-") as workdir:
         # Every file is read before any is stored, so that a bad one leaves the home as it was.
         logs = [read_log(file, data, Path(workdir), columns=registry.schema(model).columns) for file in files]
+        for file, log in zip(files, logs, strict=True):
+            training_rows.refuse_future(registry, log.rows, file)
         added, known = map(sum, zip(*(training_rows.ingest(registry, log.rows) for log in logs), strict=True))
     text = f"Added {added:,} rows." + (f" {known:,} had been added before." if known else "")
     answer(as_json, {"rows": added, "already_there": known}, text)

@@ -43,6 +43,8 @@ class FeedWatch(msgspec.Struct):
     """Repeated sequential tests, each of which ends in a verdict on the requests since the last one."""
 
     usual: Counts = Counts()
+    unusual: Counts = Counts()
+    """Of the ongoing outage, in case an operator accepts it."""
     unjudged: Counts = Counts()
     unjudged_since: float | None = None
     outages: list[Outage] = []
@@ -57,6 +59,7 @@ class FeedWatch(msgspec.Struct):
         ongoing = self.ongoing()
         # Clicks trail their impressions, so labels are short of some for a window on either side.
         if broken := next((feed for feed, ratio in evidence if ratio > _BROKEN), None):
+            self.unusual = self.unusual.plus(self.unjudged, keep=bool(ongoing))
             if not ongoing:
                 self.outages.append(Outage(broken, since - window))
         elif all(ratio < _SOUND for _, ratio in evidence):
@@ -74,7 +77,7 @@ class FeedWatch(msgspec.Struct):
         ongoing = self.ongoing()
         if ongoing and any(entry.undo and entry.start <= ongoing.start < entry.end for entry in exclusions):
             self.outages.remove(ongoing)
-            self.usual, self.unjudged, self.unjudged_since = Counts(), Counts(), None
+            self.usual, self.unjudged, self.unjudged_since = self.unusual, Counts(), None
 
     def ongoing(self) -> Outage | None:
         return next((outage for outage in self.outages if outage.end is None), None)

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -13,10 +14,11 @@ from secateur.loop.exclusions import without
 from secateur.loop.labelled import list_labelled, read_rows, write_rows
 from secateur_core.conform import conform
 from secateur_core.console import say
+from secateur_core.errors import InputError
 from secateur_core.manifest import Manifest, Roles
 from secateur_core.registry import Registry
 from secateur_core.schema import Column
-from secateur_core.settings.loop import LoopSettings
+from secateur_core.settings.loop import DAY, LoopSettings
 from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 
 LOG_WEIGHT = "__log_weight__"
@@ -27,11 +29,18 @@ TEST_SHARE, VALID_SHARE, LEAST_POOL_ROWS = 0.1, 0.05, 5_000
 _GATE_CLICKS, _GATE_BUDGET, _MOST_TEST_ROWS = 2_000, 0.005, 500_000
 _FORGOTTEN_AFTER_HALF_LIVES = 8
 _MOST_THINNING = 10
+_LONGEST_SILENCE_DAYS = 30
 _PART_ROWS = 250_000
 
 
 def _ingested_folder(registry: Registry) -> str:
     return f"{registry.prefix}/ingested"
+
+
+def refuse_future(registry: Registry, rows: pl.LazyFrame, source: str) -> None:
+    """One such row would make all others look old."""
+    if count := rows.select((pl.col(TIME) > registry.clock() + DAY).sum()).collect().item():
+        raise InputError(f"{source} has {count:,} rows with a time in the future. Check its time column.")
 
 
 def ingest(registry: Registry, rows: pl.LazyFrame) -> tuple[int, int]:
@@ -60,14 +69,23 @@ class Rows:
     roles: Roles
     frame: pl.LazyFrame
     newest: float
+    silences: tuple[tuple[float, float], ...] = ()
+    """The end of each long stretch without rows, and the seconds of it that do not count as age."""
+
+    @property
+    def age(self) -> pl.Expr:
+        """Without the silences, or the first live rows would wipe out a first log from years ago."""
+        return sum(
+            ((pl.col(TIME) < end) * -seconds for end, seconds in self.silences), self.newest - pl.col(TIME)
+        )
 
     def count_after(self, time: float) -> int:
         return int(self.frame.select((pl.col(TIME) > time).sum()).collect().item())
 
     def split(self, budget: float, half_life: float, seed: int, held_out_after: float = 0.0) -> Splits:
         """Hold out a random share of the newest rows, and train on all the rest, the older the lighter."""
-        unseen = self.frame.filter(pl.col(TIME) > held_out_after).select(TIME, LABEL).collect()
-        within_half_life = int((unseen[TIME] > self.newest - half_life).sum())
+        unseen = self.frame.filter(pl.col(TIME) > held_out_after).select(TIME, LABEL, age=self.age).collect()
+        within_half_life = int((unseen["age"] < half_life).sum())
         recent = unseen.top_k(max(within_half_life, LEAST_POOL_ROWS), by=TIME)
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
         clicks = _GATE_CLICKS * max(_GATE_BUDGET / budget, 1) ** 2
@@ -78,7 +96,7 @@ class Rows:
         test, held_out = (
             (pl.col(TIME) >= pool) & (draw < share) for share in (TEST_SHARE, TEST_SHARE + VALID_SHARE)
         )
-        half_lives = (self.newest - pl.col(TIME)) / half_life
+        half_lives = self.age / half_life
         train = self.frame.filter(~held_out, half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(
             (pl.col(WEIGHT) * 0.5**half_lives).cast(pl.Float32)
         )
@@ -118,7 +136,14 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
         )
     frame = pl.scan_parquet(paths, glob=False) if paths else log.clear()
     newest = frame.select(pl.max(TIME)).collect().item() or 0.0
-    return Rows(stored.columns, stored.roles, frame.filter(pl.col(TIME) > newest - settings.history), newest)
+    days = frame.select((pl.col(TIME) // DAY).unique().sort()).collect()[TIME]
+    silences = tuple(
+        (after * DAY, (after - before - _LONGEST_SILENCE_DAYS) * DAY)
+        for before, after in pairwise(days)
+        if after - before > _LONGEST_SILENCE_DAYS
+    )
+    rows = Rows(stored.columns, stored.roles, frame, newest, silences)
+    return replace(rows, frame=frame.filter(rows.age < settings.history))
 
 
 def _shaped(columns: Sequence[Column]) -> list[pl.Expr]:
