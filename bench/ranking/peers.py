@@ -38,8 +38,8 @@ from secateur_core.settings import Settings
 from secateur_core.splits import LABEL, Splits
 
 RATES = (0.98, 0.96, 0.92, 0.88, 0.84, 0.8, 0.76, 0.68, 0.6, 0.5, 0.3)
-FINETUNE_PACES = (0.01, 0.1, 0.5, 1.0)
-"""Shares of the parent's learning rates. All are tried at each rate, and the validation rows choose."""
+FINETUNES = ((0.01, 1), (0.1, 3), (0.7, 16))
+"""A share of the parent's learning rates, and the most epochs. Validation rows choose one for each rate."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
     )
     parent_scores, usual, start = expit(parent.predict(valid_ids)), Recipe(), time.process_time()
 
-    def finetune(pruned: Network, pace: float) -> Network:
+    def finetune(pruned: Network, pace: float, epochs: int) -> Network:
         recipe = replace(
             usual,
             dense_rate=usual.dense_rate * pace,
@@ -113,7 +113,8 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
             round_rows=shards.rows // 2,
             patience=3,
         )
-        return train_network(copy.deepcopy(pruned), schema, shards, arena.valid, arena.settings.train, recipe)
+        settings = arena.settings.train.model_copy(update={"max_epochs": epochs})
+        return train_network(copy.deepcopy(pruned), schema, shards, arena.valid, settings, recipe)
 
     def shortfall(network: Network) -> tuple[bool, float]:
         verdict = judge_ranking(
@@ -124,7 +125,7 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
     found: list[Entry] = []
     for rate in RATES:
         pruned = _prune(copy.deepcopy(parent), rate, torch.from_numpy(sample[IDS]))
-        tuned = min((finetune(pruned, pace) for pace in FINETUNE_PACES), key=shortfall)
+        tuned = min((finetune(pruned, *each) for each in FINETUNES), key=shortfall)
         folder = arena.folder_like(arena.parent, f"torch-pruning-{rate}")
         export_onnx(Scores(tuned), sample, folder / MODEL, output=SCORE)
         plain = Entry(folder, arena.judge(folder), time.process_time() - start, f"rate {rate:.0%}")

@@ -29,6 +29,7 @@ from secateur_core.registry import Registry
 from secateur_core.settings.compression import CompressSettings, Goal
 
 _MOST_SAFETY_TRIALS = 2
+_SURE_DISTANCE = 1.25
 
 
 @contextmanager
@@ -141,10 +142,10 @@ def _within_budget(
 
     # If the first pruned finalist fails by chance, the gate reaches no other. Put a surer one before it.
     for _ in range(_MOST_SAFETY_TRIALS):
-        mildest = min(filter(None, search.trials), default=0.0)
-        if not mildest or failed(search.trials[mildest]) or _sure(search.trials[mildest].recovery.valid):
+        trials = [trial for rate, trial in sorted(search.trials.items()) if rate]
+        if not trials or _sure(trials[0], [trial for trial in trials if not failed(trial)]):
             break
-        rate = 1 - (1 - mildest) ** 0.7
+        rate = 1 - (1 - trials[0].rate) ** 0.7
         search.attempt([(rate, allocator.rates(rate))])
 
     trials = [trial for rate, trial in sorted(search.trials.items()) if rate]
@@ -153,9 +154,14 @@ def _within_budget(
     return passing + [trial for trial in trials if trial.rate > passing[-1].rate][:1]
 
 
-def _sure(valid: Verdict) -> bool:
-    """Whether the loss leaves room for the test rows' margin of error, and for as much bad luck again."""
-    return max(valid.loss, 0) + 2 * (valid.upper_bound - valid.loss) <= valid.budget
+def _sure(mildest: Trial, passing: Sequence[Trial]) -> bool:
+    """Whether a trial stands well back from the boundary, with room for twice its margin of error."""
+    valid = mildest.recovery.valid
+    return (
+        valid.passed
+        and 1 - mildest.rate > _SURE_DISTANCE * (1 - passing[-1].rate)
+        and max(valid.loss, 0) + 2 * (valid.upper_bound - valid.loss) <= valid.budget
+    )
 
 
 def _judge_in_order(subject: Subject, folders: Sequence[Path]) -> list[Verdict]:

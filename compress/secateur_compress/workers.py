@@ -1,6 +1,7 @@
 """Where probes and trials run: in this process, or on a Dask cluster."""
 
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ class ClusterWorkers:
     def __init__(self, subject: Subject, client: Any) -> None:
         self._client = client
         # A task's result can be computed again when its worker dies, which scattered data cannot.
-        self._subject = client.submit(lambda held: held[0], _Opaque([subject]), pure=False)
+        with warnings.catch_warnings(action="ignore"):
+            self._subject = client.submit(lambda sent: sent, subject, pure=False)
         self.width = max(1, len(client.nthreads()))
 
     def _map(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
@@ -57,14 +59,6 @@ class ClusterWorkers:
         for order, (recovery, files) in zip(orders, self._map(_remote_trial, calls), strict=True):
             _unpack(files, order.folder)
             yield recovery
-
-
-@dataclass(frozen=True)
-class _Opaque:
-    items: list[Any]
-
-    def __getitem__(self, index: int) -> Any:
-        return self.items[index]
 
 
 Workers = LocalWorkers | ClusterWorkers

@@ -74,7 +74,12 @@ class Lessons:
 
 
 def distil(
-    student: Compact, selection: Selection, lessons: Lessons, steps: int, seed: int, device: torch.device
+    student: Compact,
+    selection: Selection,
+    lessons: Lessons,
+    steps: int,
+    random: np.random.Generator,
+    device: torch.device,
 ) -> None:
     student.to(device).train()
     table = RowOptimiser(student.table.weight, Layout.of(selection.schema).padding_rows)
@@ -83,7 +88,7 @@ def distil(
     dense_rate = DENSE_RATE * min(1.0, (32 / max(student.shape.hidden)) ** 0.5)
     new_rows, slots = selection.new_rows.numpy(), selection.slots.nonzero()[:, 0].numpy()
     batch = min(BATCH, len(lessons.ids))
-    starts = np.random.default_rng(seed).integers(len(lessons.ids) - batch + 1, size=steps)
+    starts = random.integers(len(lessons.ids) - batch + 1, size=steps)
     limits = student.limits if student.shape.bits in STEPS else None
     # A value near a rounding boundary flips for as long as it trains, so the layers get to settle last.
     table_steps = TABLE_SHARE * steps

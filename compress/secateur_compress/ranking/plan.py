@@ -107,7 +107,9 @@ class Planner:
         widths = [slots * plan.dimension, *filter(None, plan.hidden)]
         weights = sum(a * b for a, b in pairwise([*widths, 1])) + widths[0] * plan.squares
         if self.goal is None:
-            return rows * plan.dimension + weights
+            inputs = sum(plan.fields) * plan.dimension
+            layers = sum((a + 1) * b for a, b in pairwise([inputs, *widths[1:], 1]))
+            return rows * plan.dimension + layers + (inputs + 3) * plan.squares
         units = sum(widths) + 4 * plan.squares
         layers = len(widths) + 3 * bool(plan.squares)
         time = _CALL_TIME + _SLOT_TIME * slots + weights + _UNIT_TIME * units + _LAYER_TIME * layers

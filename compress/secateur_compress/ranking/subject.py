@@ -1,6 +1,7 @@
 """A built-in ranker as the pipeline's subject."""
 
 import json
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,8 @@ from secateur_core.settings import Settings
 
 TRIAL_STEPS, FINAL_STEPS = 3000, 9000
 
+# A trial that is this many budgets short after this share of its steps is given up.
+_HOPELESS, _FIRST_LOOK = 5, 0.15
 _FIT_ROWS = 8192
 _RATES = "rates.json"
 
@@ -94,7 +97,7 @@ class RankerSubject:
 
     @cached_property
     def _whole_cost(self) -> float:
-        return self._cost(self._planner.plan({}))
+        return self._cost(self._planner.plan({})) if self._planner.goal else _parameters(self._parent)
 
     def _cost(self, plan: Plan) -> float:
         return self._planner.cost(plan, *self._vocabulary.size(plan.fields, plan.row_rate))
@@ -102,7 +105,7 @@ class RankerSubject:
     def cost(self, rates: Mapping[str, float]) -> float:
         plan = self._planner.plan(rates)
         # Dropping the last field saves nothing, so that it is never chosen.
-        return self._cost(plan) / self._whole_cost if any(plan.fields) else 1.0
+        return self._cost(plan) / self._whole_cost if any(plan.fields) else math.inf
 
     def _select(self, plan: Plan) -> Selection:
         return self._vocabulary.select(torch.tensor(plan.fields), plan.row_rate)
@@ -148,14 +151,26 @@ class RankerSubject:
         steps = (FINAL_STEPS if final else TRIAL_STEPS) * self._effort * min(1.0, self._rows / 150_000) ** 0.5
         # And a wide model has lost less, while its steps take longer.
         steps *= min(1.0, 48 / max(plan.hidden))
-        seed = hash((self._seed, final, plan))
-        distil(
-            student, selection, self._lessons, max(10, round(steps)), abs(seed), choose_device(self._device)
+        random, device = (
+            np.random.default_rng(abs(hash((self._seed, final, plan)))),
+            choose_device(self._device),
         )
+        valid_ids = selection.ids(self._valid_ids).numpy()
+        for share in (1.0,) if final else (_FIRST_LOOK, 1 - _FIRST_LOOK):
+            distil(student, selection, self._lessons, max(10, round(share * steps)), random, device)
+            if share == _FIRST_LOOK and self._hopeless(student.predict(valid_ids)):
+                break
         student.round_weights()
-        logits = student.predict(selection.ids(self._valid_ids).numpy())
+        logits = student.predict(valid_ids)
         student.recalibrate(*imitate(logits, self._valid.outcomes, self._parent_valid))
         return student, selection
+
+    def _hopeless(self, logits: np.ndarray) -> bool:
+        outcomes = self._valid.outcomes
+        found, wanted = (
+            auc(outcomes.labels, each, outcomes.weights) for each in (logits, self._parent_valid)
+        )
+        return 1 - found / wanted > _HOPELESS * self._budget
 
     def _describe(self, plan: Plan, selection: Selection) -> tuple[str, ...]:
         schema = self._vocabulary.schema

@@ -1,5 +1,6 @@
 """The `secateur` command."""
 
+import re
 import sys
 
 import typer
@@ -23,3 +24,9 @@ def main() -> None:
     except (SecateurError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception as error:
+        # polars reports a full disk as an error of its own, with the system's message inside.
+        if not (cause := re.search(r"([^:]+) \(os error \d+\)", str(error))):
+            raise
+        typer.echo(f"Error: cannot write to the home or the temporary folder: {cause[1].strip()}", err=True)
+        sys.exit(1)

@@ -1,0 +1,140 @@
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+from tests.ranking.small import quick_settings, shop_log
+
+from secateur.fresh_rows import load_fresh_splits
+from secateur_compress.ranking.jobs import compress_parent, recalibrate, train_parent
+from secateur_core.errors import InputError, StoreError
+from secateur_core.registry import Registry
+from secateur_core.scorer import Scorer
+from secateur_core.splits import LABEL
+from secateur_core.store import Store
+from secateur_core.tables import load_splits
+
+
+@pytest.fixture
+def registry(compressed, tmp_path):
+    return Registry(Store(shutil.copytree(compressed.home, tmp_path / "home")))
+
+
+def train(registry, log, folder, **sections):
+    settings = quick_settings(**sections | {"data": {"label": "click", **sections.get("data", {})}})
+    folder.mkdir(exist_ok=True)
+    log.write_parquet(folder / "log.parquet")
+    return train_parent(registry, load_splits(folder / "log.parquet", settings.data, folder), settings)
+
+
+def columns_read(registry, manifest):
+    return {field.column for field in registry.schema(manifest).fields}
+
+
+def test_a_pruned_field_comes_back_once_it_matters(registry, tmp_path):
+    before = registry.manifest("v2")
+    assert "banner" not in columns_read(registry, before)
+    assert any("no longer matter" in note and "banner" in note for note in before.notes)
+    parent = train(registry, shop_log(banner_from=0), tmp_path / "next", train={"arch": "dcnv2"})
+    after = compress_parent(registry, parent, quick_settings(), start_rate=before.rate)
+    assert after.rate > 0
+    assert "banner" in columns_read(registry, after)
+    assert "browser" not in columns_read(registry, after)
+
+
+def test_weights_undo_the_sampling_of_negatives(registry, tmp_path):
+    log = shop_log()
+    sampled = log.filter((pl.col("click") == 1) | (pl.int_range(pl.len()) % 4 == 0))
+    sampled = sampled.with_columns(w=4 - 3 * pl.col("click"))
+    parent = train(registry, sampled, tmp_path, data={"weight": "w"}, train={"arch": "dlrm"})
+    child = compress_parent(registry, parent, quick_settings(compress={"trials": 1}))
+    rows = registry.splits(registry.manifest("v1")).test.collect()
+    for manifest in (parent, child):
+        scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
+        assert scores.mean() == pytest.approx(log["click"].mean(), abs=0.04)
+
+
+def test_a_seed_gives_the_same_parent_again(registry, tmp_path):
+    log = shop_log(2000)
+    weights = [
+        train(registry, log, tmp_path / str(run), train={"seed": seed}).files["weights.safetensors"]
+        for run, seed in enumerate((1, 1, 2))
+    ]
+    assert weights[0] == weights[1] != weights[2]
+
+
+def test_a_fixed_rate_removes_that_share_and_keeps_the_columns_asked_for(registry):
+    settings = quick_settings(compress={"rate": 0.6, "keep": ["browser"]})
+    child = compress_parent(registry, registry.manifest("v1"), settings)
+    assert 0.59 <= child.frontier[0].parameter_rate < 0.7
+    assert "browser" in columns_read(registry, child)
+    with pytest.raises(InputError, match="'brwoser'"):
+        compress_parent(registry, registry.manifest("v1"), quick_settings(compress={"keep": ["brwoser"]}))
+
+
+def test_recalibrating_moves_the_mean_and_keeps_the_order(registry):
+    child = registry.manifest("v2")
+    rows = registry.splits(child).valid.collect()
+    rows = rows.filter((pl.col(LABEL) == 0) | (pl.int_range(pl.len()) % 2 == 0))
+    moved = recalibrate(registry, child, rows)
+    before, after = (
+        Scorer.from_registry(registry, each.version).score_frame(rows) for each in (child, moved)
+    )
+    assert moved.parent == "v1"
+    assert after.mean() == pytest.approx(rows[LABEL].mean(), abs=1e-4)
+    assert np.diff(after[np.argsort(before)]).min() > -1e-6
+
+
+def test_a_new_log_holds_out_no_row_that_the_parent_trained_on(compressed, tmp_path):
+    registry, parent = compressed.registry, compressed.registry.manifest("v1")
+    settings = quick_settings(data={"split": "random"})
+    fresh = load_fresh_splits(registry, parent, settings, str(compressed.log), tmp_path, None, None)
+    held_out = pl.concat([fresh.valid, fresh.test]).collect()
+    assert 500 < len(held_out) < 1200
+    assert held_out["timestamp"].min() >= parent.trained_on.until
+
+
+def test_a_damaged_file_is_named_and_the_other_versions_still_open(registry):
+    child = registry.manifest("v2")
+    registry.file(child, "model.onnx").write_bytes(b"damaged")
+    with pytest.raises(StoreError, match=r"model\.onnx of default v2 is damaged"):
+        Scorer.from_registry(registry, "v2")
+    registry.store.put(registry.key("v2", "manifest.json"), b'{"format": 1')
+    manifests, problems = registry.survey()
+    assert [manifest.version for manifest in manifests] == ["v1"]
+    assert "v2 is damaged" in problems[0]
+
+
+class DieOnce(WorkerPlugin):
+    """The first worker to be given a trial exits on the spot."""
+
+    def __init__(self, mark):
+        self.mark = mark
+
+    def transition(self, key, start, finish, **details):
+        import contextlib
+        import os
+
+        if finish == "executing" and "remote_trial" in str(key):
+            with contextlib.suppress(FileExistsError):
+                self.mark.mkdir()
+                os._exit(1)
+
+
+def test_a_search_on_two_dask_workers_survives_the_death_of_one(registry, tmp_path):
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        client.register_plugin(DieOnce(tmp_path / "died"))
+        settings = quick_settings(compress={"cluster": cluster.scheduler_address, "trials": 2})
+        child = compress_parent(registry, registry.manifest("v1"), settings)
+    local = registry.manifest("v2")
+    assert (tmp_path / "died").exists()
+    assert child.gate.passed
+    assert child.rate > 0
+    assert (child.gate.parent, child.gate.budget) == (local.gate.parent, local.gate.budget)
