@@ -15,6 +15,7 @@ python:
   lock_packages: false
   packages:
     - bentoml>=1.4.40,<1.5
+    - cronsim>=2.6
     - httptools>=0.6
     - msgspec>=0.19
     - numpy>=2.0
@@ -25,4 +26,5 @@ python:
     - pydantic>=2.12
     - pydantic-settings>=2.12
     - pyyaml>=6
+    - uvicorn>=0.58,<0.59
     - uvloop>=0.21

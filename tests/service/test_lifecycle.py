@@ -3,11 +3,13 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import httpx
@@ -89,6 +91,12 @@ def test_a_built_bento_serves_without_the_checkout_or_training_libraries(registr
     assert str(source / "core" / "secateur_core" / "encoder.py") in imports
     assert str(ROOT / "core" / "secateur_core") not in imports
     assert "import 'torch'" not in imports and "import 'polars'" not in imports
+    # Everything is installed here, so check that the bento asks for whatever its loaded modules import.
+    listed = set(re.findall(r"^[\w-]+", (source.parent / "env/python/requirements.txt").read_text(), re.M))
+    loaded = "".join(path.read_text() for path in source.rglob("*.py") if str(path) in imports)
+    wanted = set(re.findall(r"^(?:from|import) (?!secateur)(\w+)", loaded, re.M)) - sys.stdlib_module_names
+    providers = packages_distributions()
+    assert {providers[name][0].lower().replace("_", "-") for name in wanted} <= listed
 
 
 @asynccontextmanager
