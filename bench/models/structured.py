@@ -31,11 +31,9 @@ def ours(bench: Bench) -> Row:
 
     with mock.patch.object(subject, "train", timed):
         result = bench.compress(bench.resnet(), rate=RATE, goal="speed", epochs=EPOCHS)
-    return (
-        bench.accuracy(bench.resnet(), result.model)
-        | summary(result)
-        | {"training_seconds": round(sum(seconds))}
-    )
+    plain = measure(bench.exported(result.model, "child"), result.outcome.folder.with_name("parent"))
+    more = {"faster_without_rewrite": f"{plain.speedup:.2f}×", "training_seconds": round(sum(seconds))}
+    return bench.accuracy(bench.resnet(), result.model) | summary(result) | more
 
 
 def _cut_by_peer(bench: Bench, parent: Path) -> tuple[nn.Module, float]:

@@ -1,5 +1,6 @@
 """Rewrites of an exported graph, in operators that stock onnxruntime runs."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from secateur_compress.modules.storage import pack
 
 Constants = dict[str, np.ndarray]
+Steps = list[tuple[str, str, str, dict]]
+"""Each is an operator, the parts that it reads, the part that it gives, and its attributes."""
+
+_MOST_POSITIONS = 4
 
 
 def optimise(path: Path) -> None:
@@ -37,31 +42,59 @@ def _inputs(nodes: list[NodeProto]) -> Iterator[str]:
 
 
 def _as_product(node: NodeProto, shapes: dict[str, list[int]], constants: Constants) -> list[NodeProto]:
-    """A convolution whose one output position sees the whole map, as a matrix product.
+    """A convolution on a map no larger than its kernel, as one matrix product for the whole batch.
 
-    onnxruntime convolves image by image, so on such a map it reads all the weights again for each row.
+    onnxruntime convolves image by image, so on such a map it reads all the weights again for each row. The
+    file keeps each tap that is used once, and the matrix is put together from them as it loads.
     """
-    if node.op_type != "Conv" or node.input[1] not in constants:
+    if node.op_type != "Conv" or not all(name in constants for name in node.input[1:]):
         return []
     options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    sizes, weight = shapes.get(node.input[0], [])[2:], constants[node.input[1]]
-    window = tuple(slice(pad, pad + size) for pad, size in zip(options.get("pads", []), sizes, strict=False))
-    seen = weight[:, :, *window]
+    weight, name = constants[node.input[1]], node.output[0]
+    before, after = shapes.get(node.input[0], [])[2:], shapes.get(name, [])[2:]
     plain = options.get("group", 1) == 1 and set(options.get("dilations", [1])) == {1}
-    if not (
-        plain and window and list(seen.shape[2:]) == sizes and set(shapes.get(node.output[0], [])[2:]) == {1}
-    ):
+    if not (plain and before and after and {"pads", "strides"} <= options.keys()):
         return []
-    name = node.output[0]
-    constants[f"{name}:matrix"] = seen.reshape(len(seen), -1)
-    constants[f"{name}:axes"] = np.arange(2, weight.ndim)
-    return [
-        helper.make_node("Flatten", node.input[:1], [f"{name}:flat"]),
-        helper.make_node(
-            "Gemm", [f"{name}:flat", f"{name}:matrix", *node.input[2:]], [f"{name}:sum"], transB=1
+    if not (0 < math.prod(before) <= weight[0, 0].size and 0 < math.prod(after) <= _MOST_POSITIONS):
+        return []
+    taps = _taps(before, after, weight.shape[2:], options["strides"], options["pads"][: len(before)])
+    used, places = np.unique(taps, return_inverse=True)
+    parts = {
+        "taps": weight.reshape(*weight.shape[:2], -1)[:, :, used] * (used >= 0),
+        "places": places.reshape(taps.shape),
+        "rows": np.array([len(weight) * len(taps), -1]),
+        "bias": (constants[node.input[2]] if node.input[2:] else np.zeros(len(weight), weight.dtype)).repeat(
+            len(taps)
         ),
-        helper.make_node("Unsqueeze", [f"{name}:sum", f"{name}:axes"], [name]),
+        "shape": np.array([-1, len(weight), *after]),
+    }
+    constants.update({f"{name}:{part}": values for part, values in parts.items()})
+    steps: Steps = [
+        ("Gather", "taps places", "spread", {"axis": 2}),
+        ("Transpose", "spread", "turned", {"perm": [0, 2, 1, 3]}),
+        ("Reshape", "turned rows", "matrix", {}),
+        ("Gemm", "flat matrix bias", "elements", {"transB": 1}),
     ]
+    return [helper.make_node("Flatten", node.input[:1], [f"{name}:flat"]), *_nodes(name, steps)]
+
+
+def _taps(
+    before: list[int], after: list[int], kernel: tuple[int, ...], strides: list[int], pads: list[int]
+) -> np.ndarray:
+    """For each output position and each input position, the tap that joins them, or −1."""
+    outputs, inputs = (np.array(list(np.ndindex(*sizes))) for sizes in (after, before))
+    offsets = inputs + pads - (outputs * strides)[:, None]
+    within = ((offsets >= 0) & (offsets < kernel)).all(-1)
+    return np.where(within, np.ravel_multi_index(tuple(np.moveaxis(offsets, -1, 0)), kernel, mode="clip"), -1)
+
+
+def _nodes(name: str, steps: Steps) -> list[NodeProto]:
+    """The steps on parts of `name`, and then its part "elements" in its part "shape" as `name` itself."""
+    nodes = [
+        helper.make_node(kind, [f"{name}:{part}" for part in reads.split()], [f"{name}:{gives}"], **options)
+        for kind, reads, gives, options in steps
+    ]
+    return [*nodes, helper.make_node("Reshape", [f"{name}:elements", f"{name}:shape"], [name])]
 
 
 def _unpacking(name: str, constants: Constants) -> list[NodeProto]:
@@ -83,7 +116,7 @@ def _unpacking(name: str, constants: Constants) -> list[NodeProto]:
         "shape": np.array(dense.shape),
     }
     constants.update({f"{name}:{part}": values for part, values in parts.items()})
-    steps: list[tuple[str, str, str, dict]] = [
+    steps: Steps = [
         ("BitwiseAnd", "mask bits", "picked", {}),
         ("Cast", "picked", "flags", {"to": TensorProto.BOOL}),
         ("Cast", "flags", "ones", {"to": TensorProto.INT32}),
@@ -93,15 +126,7 @@ def _unpacking(name: str, constants: Constants) -> list[NodeProto]:
         ("Mul", "counts present", "places", {}),
         ("Gather", "values places", "elements", {}),
     ]
-    return [
-        *(
-            helper.make_node(
-                kind, [f"{name}:{part}" for part in reads.split()], [f"{name}:{gives}"], **options
-            )
-            for kind, reads, gives, options in steps
-        ),
-        helper.make_node("Reshape", [f"{name}:elements", f"{name}:shape"], [name]),
-    ]
+    return _nodes(name, steps)
 
 
 def rescaled(model: onnx.ModelProto, slope: float, shift: float) -> onnx.ModelProto:
