@@ -28,8 +28,8 @@ FIRST_ROWS, REQUESTS_A_DAY, CANDIDATES, SHOWN = 300_000, 600, 16, 8
 # A small parent and a cap on rows, so that thirteen trainings and searches take minutes and not hours.
 SETTINGS = {
     "train": {"hidden": (64, 32)},
-    "compress": {"trials": 4, "effort": 0.5},
-    "loop": {"max_training_rows": 600_000},
+    "compress": {"trials": 3, "effort": 0.3},
+    "loop": {"max_training_rows": 400_000},
 }
 
 

@@ -261,6 +261,14 @@ def test_staleness_is_measured_against_the_first_periods_for_as_long_as_the_vers
     assert snapshot.quality("v2").drift.gap.lower < 0.01
 
 
+def test_thin_traffic_gets_a_baseline_in_the_end(shop):
+    for _ in range(9):
+        shop.visit(4, PERIOD)
+    for _ in range(4):
+        snapshot = shop.visit(60, PERIOD)
+    assert snapshot.quality("v2").drift.staleness is not None
+
+
 def test_a_feature_that_shifts_shows_by_name(shop):
     for _ in range(7):
         shop.visit(30, PERIOD)

@@ -18,15 +18,19 @@ _LEAST_FEATURE_ROWS = 1_000
 
 
 def _take(version: str, numbers: Iterable[int], summaries: Mapping[int, Summary]) -> list[int]:
-    """The version's periods among `numbers`, in that order, until they hold ample clicks."""
-    taken, clicks = [], 0
+    """The version's periods among `numbers`, in that order, until they hold ample clicks.
+
+    Thin traffic settles for a week, or for as much longer as any figure needs. If all are too few, none.
+    """
+    taken, total = [], Tally.total(())
     for number in numbers:
         if version in summaries[number].latencies:
             taken.append(number)
-            clicks += summaries[number].tally(version).clicked_rows
-            if len(taken) == RECENT_PERIODS or (len(taken) >= _LEAST_PERIODS and clicks >= _AMPLE_CLICKS):
+            total += summaries[number].tally(version)
+            least = _LEAST_PERIODS if total.clicked_rows >= _AMPLE_CLICKS else RECENT_PERIODS
+            if len(taken) >= least and total.is_enough:
                 break
-    return taken
+    return taken if total.is_enough else []
 
 
 def baseline_periods(version: str, summaries: Mapping[int, Summary]) -> list[int]:
@@ -43,8 +47,8 @@ def assess(
     if not own.rows:
         return None
     first = baseline_periods(version, summaries)
-    since = range(newest, max(first[-1], newest - RECENT_PERIODS), -1)
-    last = _take(version, (number for number in since if number in summaries), summaries)
+    since = sorted((number for number in summaries if first and first[-1] < number <= newest), reverse=True)
+    last = _take(version, since, summaries)
     then, now = ([summaries[number] for number in numbers] for numbers in (first, last))
     ctr, log_loss = own.ctr().value, own.log_loss().value
     entropy = -ctr * math.log(ctr) - (1 - ctr) * math.log1p(-ctr) if 0 < ctr < 1 else None
