@@ -14,6 +14,8 @@ from secateur_core.journal.blocks import Block, Feedback, Request, pack
 from secateur_core.registry import Registry
 
 SEGMENT_BYTES = 32 * 2**20
+_CACHED_TAIL = 2**16
+"""Without its last page in memory, the next append to a segment would wait for the disk."""
 
 
 class JournalWriter:
@@ -99,8 +101,9 @@ class JournalWriter:
             with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fsync(file.fileno())
                 # Nothing reads these pages soon, and reusing them is cheaper than filling fresh ones.
-                if hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                done = file.seek(0, os.SEEK_END) - _CACHED_TAIL
+                if done > 0 and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, done, os.POSIX_FADV_DONTNEED)
 
     def seal(self) -> int:
         """Move everything appended so far to the store, publish a watermark, and return the bytes moved."""
