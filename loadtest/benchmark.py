@@ -78,7 +78,9 @@ def _running(server: str, registry: Registry, version: str, batch: int) -> Itera
             try:
                 yield process.pid, port
             finally:
-                for member in load.tree(process.pid):
+                members = load.tree(process.pid)
+                process.terminate()
+                for member in psutil.wait_procs(members, timeout=3)[1]:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
 
