@@ -1,7 +1,9 @@
 """Make every model of one case and seed. What is finished is kept, so an interrupted run goes on."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from bench.ranking import peers
@@ -17,6 +19,8 @@ from secateur_core.tables import load_splits
 
 PARENT, OURS = "Dense parent", "Secateur"
 PEERS = ("onnxruntime int8", "Torch-Pruning", "Torch-Pruning + int8")
+
+Result = TypeVar("Result")
 
 
 class Model(msgspec.Struct):
@@ -35,44 +39,49 @@ class Built(msgspec.Struct):
 
 
 def build(case: Case, seed: int, data: Path, workdir: Path) -> Built:
-    record = workdir / "built.json"
-    if not record.exists():
-        workdir.mkdir(parents=True, exist_ok=True)
-        record.write_bytes(msgspec.json.encode(_build(case, seed, data, workdir)))
-    return msgspec.json.decode(record.read_bytes(), type=Built)
-
-
-def _build(case: Case, seed: int, data: Path, workdir: Path) -> Built:
+    """Delete `ours.json` to compress again without making the parent and its peers again."""
+    workdir.mkdir(parents=True, exist_ok=True)
     settings = load_settings(
         data={"label": case.label}, train={"arch": case.arch, "seed": seed}, compress={"budget": case.budget}
     )
     registry = Registry(Store(workdir / "home"))
-    valid, test = (data / name if name else None for name in (case.valid, case.test))
 
-    start = time.process_time()
-    splits = load_splits(data / case.data, settings.data, workdir, valid=valid, test=test, seed=seed)
-    parent = train_parent(registry, splits, settings)
-    trained = time.process_time()
-    child = compress_parent(registry, parent, settings)
-    compressed = time.process_time()
+    def parent() -> Model:
+        start = time.process_time()
+        valid, test = (data / name if name else None for name in (case.valid, case.test))
+        splits = load_splits(data / case.data, settings.data, workdir, valid=valid, test=test, seed=seed)
+        folder = registry.file(train_parent(registry, splits, settings), MODEL).parent
+        seconds = time.process_time() - start
+        return _model(Entry(folder, Arena(folder, splits, settings, workdir).judge(folder), seconds))
 
-    dense_folder, our_folder = (registry.file(manifest, MODEL).parent for manifest in (parent, child))
-    arena = Arena(dense_folder, splits, settings, workdir)
-    dense = Entry(dense_folder, arena.judge(dense_folder), trained - start)
-    plain, quantised = peers.torch_pruning_boldest(arena)
-    lowered = our_folder / "points" / "0"
-    entries = {
-        PARENT: dense,
-        PEERS[0]: peers.int8(arena, Entry(dense_folder, dense.gate, 0)),
-        PEERS[1]: plain,
-        PEERS[2]: quantised,
-        "Control: lowered, not pruned": Entry(lowered, arena.judge(lowered), 0),
-        "Control: our shape from scratch": peers.from_scratch(arena, our_folder),
-        OURS: Entry(our_folder, arena.judge(our_folder), compressed - trained),
-    }
-    return Built(
-        {name: _model(entry) for name, entry in entries.items()}, peers.logistic_regression_auc(arena)
-    )
+    dense = _kept(workdir / "parent.json", Model, parent)
+    manifest = registry.manifest(Path(dense.folder).name)
+    arena = Arena(Path(dense.folder), registry.splits(manifest), settings, workdir)
+
+    def ours() -> dict[str, Model]:
+        start = time.process_time()
+        folder = registry.file(compress_parent(registry, manifest, settings), MODEL).parent
+        seconds, lowered = time.process_time() - start, folder / "points" / "0"
+        return {
+            "Control: lowered, not pruned": _model(Entry(lowered, arena.judge(lowered), 0)),
+            "Control: our shape from scratch": _model(peers.from_scratch(arena, folder)),
+            OURS: _model(Entry(folder, arena.judge(folder), seconds)),
+        }
+
+    def theirs() -> Built:
+        quantised = peers.int8(arena, Entry(arena.parent, arena.judge(arena.parent), 0))
+        models = dict(zip(PEERS, map(_model, (quantised, *peers.torch_pruning_boldest(arena))), strict=True))
+        return Built(models, peers.logistic_regression_auc(arena))
+
+    own = _kept(workdir / "ours.json", dict[str, Model], ours)
+    rivals = _kept(workdir / "peers.json", Built, theirs)
+    return Built({PARENT: dense, **rivals.models, **own}, rivals.logistic_auc)
+
+
+def _kept(record: Path, kind: type[Result], make: Callable[[], Result]) -> Result:
+    if not record.exists():
+        record.write_bytes(msgspec.json.encode(make()))
+    return msgspec.json.decode(record.read_bytes(), type=kind)
 
 
 def _model(entry: Entry) -> Model:

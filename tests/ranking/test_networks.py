@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import polars as pl
@@ -94,7 +92,7 @@ def test_repeated_and_constant_units_are_cut_for_free():
 def test_a_quantised_score_equals_torch_whatever_its_batch(bits, widened_at_load, monkeypatch):
     monkeypatch.setattr(lowering, "_WIDE_TABLE_BYTES", 1e9 * widened_at_load)
     compact = cutting.rotate(exact_form(random_parent("deepfm")), LAYOUT, IDS)
-    compact.shape = replace(compact.shape, bits=bits)
+    compact = cutting.cut_inputs(compact, IDS, torch.ones(3, dtype=bool), compact.table.weight, bits)
     compact.round_weights()
     scores = run_lowered(compact, IDS)
     np.testing.assert_allclose(scores, compact(IDS).sigmoid().detach(), atol=1e-5)

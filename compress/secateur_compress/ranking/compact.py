@@ -19,11 +19,24 @@ from secateur_compress.ranking.network import Affine, Network, Shape
 STEPS = {8: 1 / 16, 4: 0.4}
 
 
+def fine_columns(dimension: int, bits: int) -> int:
+    """The first column matters far more than the rest, and would bear half of the loss at 4 bits."""
+    return int(bits == 4 and dimension > 2)
+
+
 class Compact(Network):
+    steps: Tensor
+    lowest: Tensor
+    highest: Tensor
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         inputs = len(shape.widths) * shape.dimension
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([inputs, *shape.hidden, 1]))
+        bits = [8] * shape.fine_columns + [shape.bits] * (shape.dimension - shape.fine_columns)
+        steps, half = torch.tensor([STEPS.get(each, 1.0) for each in bits]), 2.0 ** (torch.tensor(bits) - 1)
+        for name, values in {"steps": steps, "lowest": -half * steps, "highest": (half - 1) * steps}.items():
+            self.register_buffer(name, values, persistent=False)
         if shape.squares:
             self.projection = nn.Linear(inputs, shape.squares)
             self.curve = nn.Parameter(torch.zeros(shape.squares))
@@ -41,6 +54,7 @@ class Compact(Network):
                 architecture="compact",
                 rows=len(table),
                 dimension=table.shape[1],
+                fine_columns=fine_columns(table.shape[1], shape.bits),
                 hidden=tuple(len(layer.bias) for layer in layers[:-1]),
                 squares=len(squares[1]) if squares else 0,
             )
@@ -56,18 +70,16 @@ class Compact(Network):
         return compact.eval()
 
     @property
-    def limits(self) -> tuple[float, float]:
-        """The range of a quantised table's values."""
-        half, step = 2 ** (self.shape.bits - 1), STEPS[self.shape.bits]
-        return -half * step, (half - 1) * step
+    def quantised(self) -> bool:
+        return self.shape.bits in STEPS
 
     def codes(self, vectors: Tensor) -> Tensor:
-        return vectors.detach().clamp(*self.limits).div_(STEPS[self.shape.bits]).round_()
+        return vectors.detach().clamp(self.lowest, self.highest).div_(self.steps).round_()
 
     def inputs(self, slots: Tensor) -> Tensor:
-        if self.shape.bits in STEPS:
+        if self.quantised:
             # The gradient passes straight through the rounding.
-            slots = slots + self.codes(slots).mul_(STEPS[self.shape.bits]).sub_(slots.detach())
+            slots = slots + self.codes(slots).mul_(self.steps).sub_(slots.detach())
         return self.pool(slots).flatten(1)
 
     def logits(self, slots: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from secateur_compress.precision import mixed_precision
-from secateur_compress.ranking.compact import STEPS, Compact
+from secateur_compress.ranking.compact import Compact
 from secateur_compress.ranking.network import Layout, Network
 from secateur_compress.ranking.row_optimiser import RowOptimiser
 from secateur_compress.ranking.rows import Shards
@@ -89,7 +89,7 @@ def distil(
     new_rows, slots = selection.new_rows.numpy(), selection.slots.nonzero()[:, 0].numpy()
     batch = min(BATCH, len(lessons.ids))
     starts = random.integers(len(lessons.ids) - batch + 1, size=steps)
-    limits = student.limits if student.shape.bits in STEPS else None
+    limits = (student.lowest, student.highest) if student.quantised else None
     # A value near a rounding boundary flips for as long as it trains, so the layers get to settle last.
     table_steps = TABLE_SHARE * steps
     with progress("Distilling", steps) as advance:

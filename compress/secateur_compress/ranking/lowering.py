@@ -12,7 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from secateur_compress.ranking.compact import STEPS, Compact, quantise_columns
+from secateur_compress.ranking.compact import Compact, quantise_columns
 from secateur_compress.ranking.conversion import exact_form
 from secateur_compress.ranking.models import DLRM, DCNv2, DeepFM
 from secateur_compress.ranking.network import Affine, Network
@@ -28,6 +28,8 @@ class _Graph:
         self.quantised = quantised
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self.steps: dict[str, str] = {}
+        """For values that are still whole codes, each column's step, which their readers' weights take on."""
 
     def constant(self, values: Tensor | np.ndarray) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(values), f"c{len(self.constants)}"))
@@ -48,7 +50,10 @@ class _Graph:
         return self.add("Mul", widened, self.constant(scales))
 
     def affine(self, values: str, layer: Affine) -> str:
-        return self.add("Gemm", values, self.matrix(layer.weight), self.constant(layer.bias))
+        weight = self.matrix(layer.weight)
+        if values in self.steps:
+            weight = self.add("Mul", weight, self.steps[values])
+        return self.add("Gemm", values, weight, self.constant(layer.bias))
 
     def mlp(self, values: str, layers: Sequence[Affine], calibration: Tensor) -> str:
         for layer in layers[:-1]:
@@ -64,7 +69,7 @@ class _Graph:
 def lower(network: Network) -> onnx.ModelProto:
     if isinstance(network, DeepFM):
         network = exact_form(network)
-    graph = _Graph(network.shape.bits in STEPS)
+    graph = _Graph(isinstance(network, Compact) and network.quantised)
     if isinstance(network, Compact):
         logits = _compact(graph, network)
     elif isinstance(network, DCNv2):
@@ -89,21 +94,26 @@ def _slots(graph: _Graph, network: Network) -> str:
     if not graph.quantised:
         return graph.add("Gather", graph.constant(table), IDS)
     assert isinstance(network, Compact)
+    fine, codes = network.shape.fine_columns, network.codes(table).to(torch.int8).numpy()
     stored = helper.tensor_dtype_to_np_dtype({8: TensorProto.INT8, 4: TensorProto.INT4}[network.shape.bits])
-    codes = graph.constant(network.codes(table).to(torch.int8).numpy().astype(stored))
+    loaded = graph.add("Cast", graph.constant(codes[:, fine:].astype(stored)), to=TensorProto.INT8)
+    if fine:
+        loaded = graph.add("Concat", graph.constant(codes[:, :fine]), loaded, axis=1)
     if table.nbytes <= _WIDE_TABLE_BYTES:
-        return graph.add("Gather", graph.add("Cast", codes, to=TensorProto.FLOAT), IDS)
-    rows = graph.add("Gather", graph.add("Cast", codes, to=TensorProto.INT8), IDS)
-    return graph.add("Cast", rows, to=TensorProto.FLOAT)
+        return graph.add("Gather", graph.add("Cast", loaded, to=TensorProto.FLOAT), IDS)
+    return graph.add("Cast", graph.add("Gather", loaded, IDS), to=TensorProto.FLOAT)
 
 
 def _compact(graph: _Graph, network: Compact) -> str:
     shape = network.shape
     inputs = graph.reshape(_slots(graph, network), -1, sum(shape.widths) * shape.dimension)
+    if network.quantised:
+        repeats = graph.constant(np.array([sum(shape.widths), 1], np.int64))
+        graph.steps[inputs] = graph.add("Tile", graph.constant(network.steps[:, None]), repeats)
 
     def on_slots(layer: Affine) -> Affine:
         """Repeating a list's weights for each of its slots adds the slots up."""
-        weight = layer.weight.reshape(len(shape.widths), shape.dimension, -1) * STEPS.get(shape.bits, 1)
+        weight = layer.weight.reshape(len(shape.widths), shape.dimension, -1)
         return Affine(weight.repeat_interleave(torch.tensor(shape.widths), 0).flatten(0, 1), layer.bias)
 
     first, *rest = map(Affine.of, network.layers)

@@ -21,6 +21,8 @@ class Shape:
     hidden: tuple[int, ...]
     squares: int = 0
     bits: int = 32
+    fine_columns: int = 0
+    """How many of a 4-bit table's first columns have 8 bits all the same."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
+from secateur_compress.ranking.compact import fine_columns
 from secateur_compress.ranking.network import Shape
 from secateur_compress.subject import Layer
 from secateur_core.schema import Schema
@@ -16,7 +17,7 @@ _ROW_RATES = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
 
 # The share of a cut's immediate loss that distillation does not win back. A lost id or field is lost
 # information, while what is left of a layer soon learns to do the work of the rest.
-_LASTING = {ROWS: 1.0, DIMENSIONS: 0.25, BITS: 0.3, SQUARES: 0.1}
+_LASTING = {ROWS: 1.0, DIMENSIONS: 0.4, BITS: 0.05, SQUARES: 0.1}
 _LASTING_FIELD, _LASTING_WIDTH, _LASTING_DEPTH = 0.5, 0.03, 0.3
 
 # Time for one row, in multiply-adds, fitted to onnxruntime's profile of lowered graphs at 256 rows.
@@ -113,5 +114,6 @@ class Planner:
         units = sum(widths) + 4 * plan.squares
         layers = len(widths) + 3 * bool(plan.squares)
         time = _CALL_TIME + _SLOT_TIME * slots + weights + _UNIT_TIME * units + _LAYER_TIME * layers
-        size = _GRAPH_BYTES + rows * plan.dimension * plan.bits / 8 + weights + 8 * units + id_bytes
+        row_bits = plan.dimension * plan.bits + 4 * fine_columns(plan.dimension, plan.bits)
+        size = _GRAPH_BYTES + rows * row_bits / 8 + weights + 8 * units + id_bytes
         return float(time ** _TIME_SHARES[self.goal] * size ** (1 - _TIME_SHARES[self.goal]))

@@ -21,7 +21,7 @@ class RowOptimiser:
         return self.table.index_select(0, ids.flatten()).view(*ids.shape, -1).requires_grad_()
 
     def step(
-        self, ids: Tensor, gradient: Tensor, rate: float, limits: tuple[float, float] | None = None
+        self, ids: Tensor, gradient: Tensor, rate: float, limits: tuple[Tensor, Tensor] | None = None
     ) -> None:
         ids = ids.flatten().long()
         # Each distinct row is summed at the place of one of its uses, which needs no sort.

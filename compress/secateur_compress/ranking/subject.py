@@ -113,7 +113,7 @@ class RankerSubject:
     def _cut(self, source: Compact, before: Plan, after: Plan) -> tuple[Compact, Selection]:
         old, new = self._select(before), self._select(after)
         ids = old.ids(self._fit_ids)
-        if after.dimension < before.dimension and source is not self._full:
+        if (after.dimension, after.bits) != (before.dimension, before.bits) and source is not self._full:
             source = cutting.rotate(source, Layout.of(old.schema), ids)
         table = self._vocabulary.merge(source.table.weight.detach()[:, : after.dimension], old, new)
         student = cutting.cut_inputs(source, ids, new.fields[old.fields], table, after.bits)
