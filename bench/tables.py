@@ -4,6 +4,7 @@ python -m bench.tables score DATA --home HOME   # HOME's incumbent is a compress
 python -m bench.tables read
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -64,8 +65,13 @@ def read() -> None:
     for rows in (2_000_000, 20_000_000):
         with tempfile.TemporaryDirectory() as scratch:
             Simulator(MILLION_IDS).write_log(Path(scratch, "log"), rows)
-            seconds, peak = _run(_READ, Path(scratch, "log"), Path(scratch, "work"))
-            print(f"{rows:,} rows: {seconds:.1f} s, {peak:.0f} MB")
+            before = os.times()
+            _, peak = _run(_READ, Path(scratch, "log"), Path(scratch, "work"))
+            after = os.times()
+            seconds = (
+                after.children_user + after.children_system - before.children_user - before.children_system
+            )
+            print(f"{rows:,} rows: {seconds:.1f} s of CPU, {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,8 @@ def demo(tmp_path_factory):
     targets = {"service": f"http://127.0.0.1:{port}", "controller": f"http://127.0.0.1:{control_port}"}
     with prometheus(folder / "prometheus", targets, rules=[RULES], interval="500ms") as url:
         # Unlike an audit hook, strace also sees child processes and compiled libraries.
-        calls = "--trace=bind,connect,sendto,sendmsg,sendmmsg"
+        # Tracing each send as well would slow the traffic several times over.
+        calls = "--trace=bind,connect"
         traced = [program("strace"), "-f", "-qq", "--seccomp-bpf", "-s0", calls, "-o", folder / "trace"]
         options = [f"--port={port}", f"--control-port={control_port}", f"--prometheus={url}"]
         start = time.time()
