@@ -1,0 +1,61 @@
+"""Homes written by earlier releases. The fixtures never change: a release that fails here must migrate."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from tests.formats.contents import SETTINGS, START, contents
+
+from secateur.loop.controller import Controller
+from secateur_compress.modules import storage
+from secateur_compress.ranking.jobs import load_parent
+from secateur_core.errors import StoreError
+from secateur_core.registry import Registry
+from secateur_core.scorer import Scorer
+from secateur_core.settings import load_settings
+from secateur_core.store import Store
+
+
+@pytest.fixture(params=[1])
+def stored(request, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"home-{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads(Path(__file__).with_name(f"home-{request.param}.json").read_text())
+    return Registry(Store(tmp_path / "home"), clock=lambda: START + 500), expected
+
+
+def test_everything_reads_as_it_was_written(stored):
+    registry, expected = stored
+    assert contents(registry.store.home) == expected
+
+
+def test_every_version_gives_its_known_answers_from_onnx_and_from_its_weights(stored):
+    registry, _ = stored
+    for manifest in registry.manifests():
+        scorer, known = Scorer.from_registry(registry, manifest.version), manifest.known_answers
+        np.testing.assert_allclose(scorer.score_rows(known.rows), known.outputs, atol=1e-5)
+        weights = registry.file(manifest, "weights.safetensors")
+        if storage.is_stored_module(weights):
+            network = storage.load(load_parent(registry, registry.manifest(manifest.parent)), weights)
+            zeros = sum(int((each == 0).sum()) for each in network.parameters())
+            assert zeros >= 0.49 * sum(each.numel() for each in network.parameters())
+        else:
+            logits = load_parent(registry, manifest).predict(scorer.encoder.encode_rows(known.rows)["ids"])
+            np.testing.assert_allclose(expit(logits), known.outputs, atol=1e-5)
+
+
+def test_the_controller_goes_on_and_counts_nothing_twice(stored):
+    registry, expected = stored
+    assert Controller(registry, load_settings(**SETTINGS)).tick().revision == len(expected["rollouts"])
+    assert contents(registry.store.home)["labelled"] == expected["labelled"]
+
+
+def test_a_format_from_a_later_release_is_refused_by_name(stored):
+    registry, _ = stored
+    key = registry.key("v1", "manifest.json")
+    registry.store.put(key, json.dumps(json.loads(registry.store.get(key)) | {"format": 999}).encode())
+    with pytest.raises(StoreError, match=r"format 999.*Upgrade"):
+        registry.manifest("v1")
