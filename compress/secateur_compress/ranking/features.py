@@ -57,7 +57,7 @@ def _fit(values: pl.LazyFrame, column: Column, rows: int) -> Iterator[Field]:
 
 def _vocabulary(values: pl.LazyFrame) -> tuple[str, ...]:
     counts = values.group_by("value").len().collect(engine="streaming")
-    once, twice = ((counts["len"] == count).sum() for count in (1, 2))
+    once, twice = (int((counts["len"] == count).sum()) for count in (1, 2))
     # Good and Turing's estimate of those returns is 2 × twice / once.
     kept = counts if 2 * twice >= LEAST_RETURNS * once else counts.filter(pl.col("len") > 1)
     return tuple(kept.sort("len", "value", descending=[True, False])["value"].to_list())
