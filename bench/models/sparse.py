@@ -59,6 +59,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "textbook-50-sensitivity": partial(textbook, 0.5, EPOCHS, True),
     "textbook-90": partial(textbook, 0.9, EPOCHS, False),
     "ours-50-cut": partial(ours, rate=0.5, epochs=0),
+    "ours-90-cut": partial(ours, rate=0.9, epochs=0, allocation="global"),
     "ours-50-equal": partial(ours, rate=0.5, epochs=EPOCHS, allocation="equal"),
     "ours-50": partial(ours, rate=0.5, epochs=EPOCHS),
     "ours-90": partial(ours, rate=0.9, epochs=EPOCHS),
