@@ -22,6 +22,22 @@ def _legend(axes: "Axes") -> None:
     axes.legend(fontsize=8, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.2)
 
 
+def _spread_rates(axes: "Axes") -> None:
+    """Past 90%, each halving of what is left gets the same room, or the trials would fall on one line."""
+    if (most := axes.dataLim.x1) > 90:
+        left = (lambda rate: -np.log(np.maximum(100 - rate, 1e-3)), lambda place: 100 - np.exp(-place))
+        axes.set_xscale("function", functions=left)
+        axes.set_xticks([0, 50, 80, 90, 95, 98, 99, 99.5], ["0", "50", "80", "90", "95", "98", "99", "99.5"])
+        axes.set_xlim(-20, 100 - 0.8 * (100 - most))
+
+
+def _spread_latencies(axes: "Axes") -> None:
+    if axes.dataLim.x1 > 10 * axes.dataLim.x0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+
+
 def _quality(outcome: Outcome, place: Callable[[Trial | Point], float], parent: float, label: str) -> Markup:
     trials = [trial for trial in outcome.trials if np.isfinite(trial.recovery.valid.upper_bound)]
     places = np.array([place(trial) for trial in trials])
@@ -47,6 +63,7 @@ def _quality(outcome: Outcome, place: Callable[[Trial | Point], float], parent: 
                 axes.scatter(sign * grid[bend], curve[bend], marker="D", color=AMBER, zorder=3, label="knee")
         axes.scatter([place(outcome.point)], [100 * outcome.point.valid_loss], **_CHOSEN)  # type: ignore[arg-type]
         axes.set(xlabel=label, ylabel="Relative loss on validation rows (%)")
+        (_spread_latencies if parent else _spread_rates)(axes)
         _legend(axes)
 
     return chart(draw)
@@ -75,6 +92,7 @@ def speedups(outcome: Outcome) -> Markup:
         axes.scatter(places, [trial.figures.speedup for trial in trials], 16, BLUE, label="measured")
         axes.scatter([100 * outcome.point.rate], [outcome.point.figures.speedup], **_CHOSEN)  # type: ignore[arg-type]
         axes.set(xlabel="Rate (%)", ylabel="Times faster than the parent", ylim=(0, None))
+        _spread_rates(axes)
         _legend(axes)
 
     return chart(draw)

@@ -33,7 +33,7 @@ def write_report(outcome: Outcome, title: str, path: Path) -> None:
         outcome=outcome,
         point=outcome.point,
         metric_name=lambda name: _METRIC_NAMES.get(name, name.replace("_", " ")),
-        scan_rates=sorted({rate for losses in outcome.sensitivity.values() for rate in losses}),
+        scans=max(map(len, outcome.sensitivity.values()), default=0),
         heat={
             layer: {rate: _cell(loss, budget) for rate, loss in losses.items()}
             for layer, losses in outcome.sensitivity.items()
