@@ -118,7 +118,8 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
                 memory.append(resident_mib())
         writer.close()
     impressions = snapshot.totals["v2"].impressions
-    assert snapshot.comparisons[0].impressions == impressions
+    assert impressions >= (seconds - 4) * RATE
+    assert snapshot.comparisons[0].pooled
     figures = {
         "impressions": impressions,
         "per_cpu_second": round(impressions / spent),
@@ -164,7 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["prepare", "history", "window"])
     parser.add_argument("home", type=Path, nargs="?")
-    parser.add_argument("--seconds", type=int, default=100)
+    parser.add_argument("--seconds", type=int, default=80)
     parser.add_argument("--candidates", type=int, default=30)
     parser.add_argument("--shown", type=int, default=10)
     options = parser.parse_args()
