@@ -14,7 +14,6 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
-from tests.support.servers import wait_for
 
 from loadtest import load
 from loadtest.environments import HERE, python_of
@@ -23,6 +22,7 @@ from secateur_core.manifest import MODEL
 from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
 from secateur_service.process import free_port
+from tests.support.servers import wait_for
 
 OURS = "Secateur"
 SERVERS = (OURS, "mosec", "LitServe", "MLServer", "BentoML")

@@ -5,14 +5,14 @@ import subprocess
 import tempfile
 
 import numpy as np
-from tests.support.models import register_ranker, register_tensor_model
-from tests.support.servers import metric, service
 
 from loadtest.environments import HERE, python_of
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
 from secateur_core.scorer import Scorer
 from secateur_core.store import Store
+from tests.support.models import register_ranker, register_tensor_model
+from tests.support.servers import metric, service
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 

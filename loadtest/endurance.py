@@ -16,7 +16,6 @@ from pathlib import Path
 
 import polars as pl
 import psutil
-from tests.support.servers import metric, service, wait_for
 
 from loadtest import load
 from loadtest.workloads import RESULTS, copy_home, criteo_home, raw_rows, workloads
@@ -25,6 +24,7 @@ from secateur_core.journal.export import export_journal
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog, split
 from secateur_service.process import ServiceProcess
+from tests.support.servers import metric, service, wait_for
 
 
 @dataclass

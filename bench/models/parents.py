@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from bench.models.cifar import Images
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.models.cifar import Images
 from secateur_compress.modules.padding import skipping_padding
 
 PATIENCE = 2

@@ -11,10 +11,10 @@ from functools import partial
 import httpx
 import numpy as np
 import polars as pl
-from bench.models import rechub
-from bench.models.rows import Bench, Row, summary
 
 import secateur
+from bench.models import rechub
+from bench.models.rows import Bench, Row, summary
 from secateur_compress.export import SAMPLE_ROWS, write_sample
 from secateur_compress.latency import measure
 from secateur_compress.modules.problem import as_feed, export, first_look

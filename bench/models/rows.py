@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench.models import cifar, parents, resnet, vit
 from torch import nn
 
 import secateur
+from bench.models import cifar, parents, resnet, vit
 from secateur_compress.export import export_onnx, write_sample
 from secateur_compress.gate import judge
 from secateur_core.manifest import MODEL

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 import torch
-from bench.models import parents
-from bench.models.rows import Bench, Row
 from torch import nn
 from torch.nn.utils import prune
 
+from bench.models import parents
+from bench.models.rows import Bench, Row
 from secateur_core.manifest import WEIGHTS
 
 EPOCHS = 5

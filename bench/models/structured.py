@@ -8,10 +8,10 @@ from unittest import mock
 
 import torch
 import torch_pruning
-from bench.models import parents
-from bench.models.rows import Bench, Row, summary
 from torch import nn
 
+from bench.models import parents
+from bench.models.rows import Bench, Row, summary
 from secateur_compress.latency import measure
 from secateur_compress.modules import graph, subject
 from secateur_core.manifest import MODEL

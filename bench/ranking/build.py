@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+
 from bench.ranking import peers
 from bench.ranking.cases import Case
 from bench.ranking.peers import Arena, Entry
-
 from secateur_compress.ranking.jobs import compress_parent, train_parent
 from secateur_core.manifest import MODEL
 from secateur_core.registry import Registry

@@ -3,7 +3,6 @@
 from pathlib import Path
 from string import ascii_uppercase
 
-from deploy.grafana.panels import DASHBOARDS, MODELS, ROLLOUT_CHANGES, Chart
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.common import DataSourceRef, LegendPlacement, TooltipDisplayMode
@@ -13,6 +12,8 @@ from grafana_foundation_sdk.models.dashboard import (
     DynamicConfigValue,
     VariableRefresh,
 )
+
+from deploy.grafana.panels import DASHBOARDS, MODELS, ROLLOUT_CHANGES, Chart
 
 FOLDER = Path(__file__).parent / "dashboards"
 _SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")

@@ -3,13 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
-from tests.data.logs import HEADER, START, all_rows, as_text, clean_rows, kinds, load, write
 
 from secateur_core.encoder import Encoder
 from secateur_core.schema import FALLBACK, IDS, Field, Schema
 from secateur_core.settings.data import DataSettings
 from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
 from secateur_core.tables import load_splits, read_log
+from tests.data.logs import HEADER, START, all_rows, as_text, clean_rows, kinds, load, write
 
 ROWS = 20_000
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from tests.support.models import SHOP, linear_ranker, register_ranker, register_tensor_model
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
@@ -16,6 +15,7 @@ from secateur_core.registry import Registry
 from secateur_core.runtime import open_session
 from secateur_core.scorer import Scorer
 from secateur_core.store import Store
+from tests.support.models import SHOP, linear_ranker, register_ranker, register_tensor_model
 
 
 @pytest.fixture

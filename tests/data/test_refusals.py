@@ -3,9 +3,9 @@
 import gzip
 
 import pytest
-from tests.data.logs import HEADER, as_text, clean_rows, kinds, load, respell, write, written_as
 
 from secateur_core.errors import InputError
+from tests.data.logs import HEADER, as_text, clean_rows, kinds, load, respell, write, written_as
 
 ROWS = clean_rows()
 CLEAN = as_text(ROWS)

@@ -1,13 +1,13 @@
 import os
 
 import pytest
-from tests.support.models import register_ranker
 
 from secateur import retention
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog, split
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
+from tests.support.models import register_ranker
 
 DAY = 86_400
 

@@ -4,6 +4,10 @@ from datetime import timedelta, timezone
 
 import polars as pl
 import pytest
+
+from secateur_core.settings.data import DataSettings
+from secateur_core.splits import LABEL, TIME
+from secateur_core.tables import load_splits, read_batches
 from tests.data.logs import (
     HEADER,
     START,
@@ -17,10 +21,6 @@ from tests.data.logs import (
     write,
     written_as,
 )
-
-from secateur_core.settings.data import DataSettings
-from secateur_core.splits import LABEL, TIME
-from secateur_core.tables import load_splits, read_batches
 
 ROWS = clean_rows()
 CLEAN = as_text(ROWS)

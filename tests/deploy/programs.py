@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import yaml
+
 from secateur_service.process import free_port
 from tests.support.servers import wait_for
 

@@ -12,9 +12,6 @@ from pathlib import Path
 import httpx
 import polars as pl
 import pytest
-from tests.deploy.programs import CHART_VALUES, render_chart
-from tests.support.models import register_ranker
-from tests.support.servers import metric, wait_for
 
 from secateur.loop.labelled import REQUEST, list_labelled, read_rows
 from secateur_core.registry import Registry
@@ -22,6 +19,9 @@ from secateur_core.rollout import RolloutLog, bucket, split
 from secateur_core.splits import LABEL
 from secateur_core.store import Store
 from secateur_service.process import free_port
+from tests.deploy.programs import CHART_VALUES, render_chart
+from tests.support.models import register_ranker
+from tests.support.servers import metric, wait_for
 
 TOKEN = "a-token-for-this-test"
 OUTAGE_SECONDS = float(os.environ.get("STORE_OUTAGE_SECONDS", "5"))

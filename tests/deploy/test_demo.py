@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import httpx
 import psutil
 import pytest
-from tests.deploy.programs import DEPLOY, program
-from tests.support.servers import prometheus
 
 from secateur_service.process import free_port
+from tests.deploy.programs import DEPLOY, program
+from tests.support.servers import prometheus
 
 RULES = DEPLOY / "prometheus" / "rules.yml"
 DASHBOARDS = {

@@ -7,6 +7,7 @@ import re
 import kubernetes_validate
 import pytest
 import yaml
+
 from deploy.grafana.build import FOLDER, render
 from deploy.grafana.panels import DASHBOARDS
 from tests.deploy.programs import CHART_VALUES, DEPLOY, ROOT, helm, render_chart, run

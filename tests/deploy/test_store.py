@@ -5,12 +5,12 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.models import register_ranker
 
 from secateur_core.errors import InputError, StoreError
 from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
 from secateur_core.store import Store
+from tests.support.models import register_ranker
 
 
 @pytest.fixture(params=["folder", "bucket"])

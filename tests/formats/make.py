@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import msgspec
-from tests.formats.contents import SETTINGS, START, contents
 
 from secateur import jobs
 from secateur.loop import steps
@@ -22,6 +21,7 @@ from secateur.loop.traffic import as_rows
 from secateur.loop.training_rows import ingest
 from secateur.simulator import FEATURES, Simulator, World
 from secateur_core.settings import load_settings
+from tests.formats.contents import SETTINGS, START, contents
 
 
 def fill(home):

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import expit
-from tests.formats.contents import SETTINGS, START, contents
 
 from secateur.loop.controller import Controller
 from secateur_compress.modules import storage
@@ -17,6 +16,7 @@ from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
+from tests.formats.contents import SETTINGS, START, contents
 
 
 @pytest.fixture(params=[1])

@@ -3,12 +3,12 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from tests.loop.shop import Shop
 
 from secateur.loop.backtest import Rehearsal
 from secateur.loop.traffic import as_rows
 from secateur.simulator import Simulator, World
 from secateur_core.settings import load_settings
+from tests.loop.shop import Shop
 
 SMALL = {
     "train": {"hidden": [32, 16], "max_epochs": 5},

@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import polars as pl
 from scipy.special import expit
-from tests.support.models import SHOP, register_ranker
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
@@ -16,6 +15,7 @@ from secateur.loop.controller import Controller
 from secateur.loop.labelled import list_labelled, read_rows
 from secateur_core.manifest import Figures
 from secateur_core.settings import load_settings
+from tests.support.models import SHOP, register_ranker
 
 START, WINDOW, PERIOD = 1_800_000_000.0, 100.0, 1_000.0
 USER, ITEM, PRICE = (offset + 1 for offset in SHOP.offsets[:3])

@@ -4,13 +4,13 @@ import polars as pl
 import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
-from tests.loop.conftest import SMALL, WORLD
-from tests.loop.shop import secateur
 
 from secateur.loop.renewal import Renewal
 from secateur.simulator import DAY, Simulator
 from secateur_core.errors import InputError
 from secateur_core.splits import TIME
+from tests.loop.conftest import SMALL, WORLD
+from tests.loop.shop import secateur
 
 START = WORLD.start + 28 * DAY
 WORDS = ("--label", "click", "--time", "timestamp", "--unit", "user")

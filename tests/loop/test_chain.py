@@ -10,9 +10,6 @@ import time
 import httpx
 import psutil
 import yaml
-from tests.loop.conftest import SMALL, WORLD
-from tests.loop.shop import secateur
-from tests.support.servers import metric, prometheus, wait_for
 
 from secateur.loop.runs import recent_runs
 from secateur.loop.traffic import Traffic
@@ -22,6 +19,9 @@ from secateur_core.rollout import RolloutLog
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
 from secateur_service.process import free_port
+from tests.loop.conftest import SMALL, WORLD
+from tests.loop.shop import secateur
+from tests.support.servers import metric, prometheus, wait_for
 
 
 def test_drift_shows_in_prometheus_and_ends_in_a_promotion(trained_home, tmp_path):

@@ -8,8 +8,6 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
-from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur
-from tests.support.servers import wait_for
 
 from secateur.loop import labeller, steps
 from secateur.loop.checkpoint import load_checkpoint
@@ -21,6 +19,8 @@ from secateur_core.errors import StoreError
 from secateur_core.splits import LABEL, TIME
 from secateur_service.engine import Engine
 from secateur_service.process import free_port
+from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur
+from tests.support.servers import wait_for
 
 
 def labels(shop):

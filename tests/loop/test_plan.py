@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import msgspec
 import pytest
-from tests.loop.shop import START
 
 from secateur.loop.figures import Drift, Interval, load_snapshot
 from secateur.loop.lease import JOB, LAPSES_AFTER, Busy, Holder, Lease
@@ -24,6 +23,7 @@ from secateur_core.errors import StoreError
 from secateur_core.manifest import Figures, Manifest, Point, Verdict
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 from secateur_service.process import free_port
+from tests.loop.shop import START
 
 LIMITS = {"compression_gap": 0.001, "staleness": 0.02, "calibration": 0.1, "latency_seconds": 0.05}
 FINE = Interval(0, -0.0005, 0.0005)

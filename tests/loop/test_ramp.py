@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred
 
 from secateur.loop import steps
 from secateur.loop.decisions import decide
 from secateur.loop.figures import Comparison, Interval, Paired
 from secateur_core.rollout import split
 from secateur_core.settings.loop import DAY, LoopSettings
+from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred
 
 
 def test_a_good_candidate_goes_through_every_stage(shop):

@@ -9,10 +9,6 @@ import sys
 
 import polars as pl
 import pytest
-from tests.loop.conftest import SMALL, WORLD
-from tests.loop.shop import secateur
-from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED
-from tests.support.servers import wait_for
 
 from secateur import jobs
 from secateur.loop.backtest import Clock
@@ -34,6 +30,10 @@ from secateur_core.scorer import Scorer
 from secateur_core.settings import load_settings
 from secateur_core.splits import LABEL, TIME, WEIGHT
 from secateur_core.store import Store
+from tests.loop.conftest import SMALL, WORLD
+from tests.loop.shop import secateur
+from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED
+from tests.support.servers import wait_for
 
 
 class Site:

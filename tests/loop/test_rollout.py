@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.loop.shop import secateur
-from tests.support.models import SHOP, register_ranker, register_tensor_model
 
 from secateur_core.errors import InputError
 from secateur_core.registry import Registry
@@ -15,6 +13,8 @@ from secateur_core.rollout import BUCKETS, RolloutLog, bucket, split
 from secateur_core.schema import Column
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
+from tests.loop.shop import secateur
+from tests.support.models import SHOP, register_ranker, register_tensor_model
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from bench.loop_decisions import CANDIDATES, simulate, unpaired_impressions
 from sklearn.metrics import log_loss, roc_auc_score
 
+from bench.loop_decisions import CANDIDATES, simulate, unpaired_impressions
 from secateur.loop.comparison import KEPT_UNITS, sample_ratio_mismatch, smallest_hashes
 from secateur.loop.sequences import multiplier
 from secateur.loop.tally import GROUPS, Tally

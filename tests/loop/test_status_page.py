@@ -6,9 +6,6 @@ import httpx
 import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
-from tests.loop.shop import PERIOD, TRUTH, blurred
-from tests.support.models import SHOP, linear_ranker, register_files
-from tests.support.servers import metric
 
 from secateur.loop import steps
 from secateur.loop.figures import load_snapshot, save_snapshot
@@ -17,6 +14,9 @@ from secateur_core.manifest import MODEL, REPORT, SCHEMA
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
 from secateur_service.process import free_port
+from tests.loop.shop import PERIOD, TRUTH, blurred
+from tests.support.models import SHOP, linear_ranker, register_files
+from tests.support.servers import metric
 
 HOSTILE = '<img src=x onerror="document.title=1">"\\\n'
 

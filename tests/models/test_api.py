@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tests.models import zoo
 from torch import nn
 
 import secateur
@@ -21,6 +20,7 @@ from secateur_core.registry import Registry
 from secateur_core.runtime import open_session
 from secateur_core.settings import load_settings
 from secateur_core.store import Store
+from tests.models import zoo
 
 
 def agrees_with_torch(result):

@@ -10,7 +10,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.models import zoo
 
 from secateur import InputError
 from secateur_compress.allocation import Allocator
@@ -24,6 +23,7 @@ from secateur_compress.modules.subject import ModuleSubject
 from secateur_compress.modules.wrappers import predict
 from secateur_core.settings import load_settings
 from secateur_core.settings.pruning import CRITERIA_FOR
+from tests.models import zoo
 
 RESIDUAL_STREAM = {"transformer": ("embed",)}
 PAIRS = [(method, criterion) for method, criteria in CRITERIA_FOR.items() for criterion in criteria]

@@ -10,8 +10,6 @@ import polars as pl
 import pytest
 import torch
 from scipy.special import expit, logit
-from tests.models import zoo
-from tests.support.servers import service
 from typer.testing import CliRunner
 
 import secateur
@@ -28,6 +26,8 @@ from secateur_core.scorer import Scorer
 from secateur_core.settings import load_settings
 from secateur_core.splits import LABEL, WEIGHT
 from secateur_core.store import Store
+from tests.models import zoo
+from tests.support.servers import service
 
 TASK = "tests.models.zoo:ranker"
 QUICK = {"SECATEUR_COMPRESS__EFFORT": "0.2"}

@@ -1,10 +1,10 @@
 from types import SimpleNamespace
 
 import pytest
-from tests.ranking.small import finish, shop_log, start
 
 from secateur_core.registry import Registry
 from secateur_core.store import Store
+from tests.ranking.small import finish, shop_log, start
 
 
 @pytest.fixture(scope="session")

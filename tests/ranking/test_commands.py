@@ -12,14 +12,14 @@ import polars as pl
 import psutil
 import pytest
 from scipy.special import expit
-from tests.ranking.small import finish, start
-from tests.support.servers import service, wait_for
 
 from secateur_compress.ranking.jobs import load_parent
 from secateur_core.encoder import Encoder
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
 from secateur_core.store import Store
+from tests.ranking.small import finish, start
+from tests.support.servers import service, wait_for
 
 
 @pytest.fixture

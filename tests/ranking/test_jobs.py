@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
-from tests.ranking.small import quick_settings, shop_log
 
 from secateur.fresh_rows import load_fresh_splits
 from secateur_compress.ranking.jobs import compress_parent, recalibrate, train_parent
@@ -14,6 +13,7 @@ from secateur_core.scorer import Scorer
 from secateur_core.splits import LABEL
 from secateur_core.store import Store
 from secateur_core.tables import load_splits
+from tests.ranking.small import quick_settings, shop_log
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import numpy as np
 import polars as pl
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from tests.support.models import SHOP, register_ranker
 
 from secateur_core.errors import InputError, StoreError
 from secateur_core.journal import segments
@@ -19,6 +18,7 @@ from secateur_core.settings.serving import ServeSettings
 from secateur_service.cpus import usable_cpus
 from secateur_service.engine import Engine, answer
 from secateur_service.limits import Refusal
+from tests.support.models import SHOP, register_ranker
 
 ROW = {"user": "u1", "item": 42, "price": 9.5}
 

@@ -14,8 +14,6 @@ import numpy as np
 import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tests.support.models import register_ranker, register_tensor_model
-from tests.support.servers import metric, prometheus, service, wait_for
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
@@ -23,6 +21,8 @@ from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
 from secateur_core.scorer import Scorer
 from secateur_core.store import Store
+from tests.support.models import register_ranker, register_tensor_model
+from tests.support.servers import metric, prometheus, service, wait_for
 
 ROW = {"user": "u1", "item": 42, "price": 9.5}
 WEIGHT = np.arange(6).reshape(3, 2)

@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.models import SHOP
 
 from secateur_core.errors import StoreError
 from secateur_core.journal import blocks, segments
 from secateur_core.journal.blocks import Block, Feedback, Request, pack, unpack
 from secateur_core.journal.reader import read_bytes, read_segment, scored_rows
 from secateur_core.journal.writer import JournalWriter
+from tests.support.models import SHOP
 
 
 def request(name, body=None, scores=(0.5,)):

@@ -15,10 +15,8 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from loadtest.endurance import change_rollouts, kill_workers, lost_clicks, traffic
-from tests.support.models import register_ranker, register_tensor_model
-from tests.support.servers import service, wait_for
 
+from loadtest.endurance import change_rollouts, kill_workers, lost_clicks, traffic
 from secateur_core.errors import InputError
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
@@ -27,6 +25,8 @@ from secateur_core.store import Store
 from secateur_service.app import App
 from secateur_service.loaded import TensorModel
 from secateur_service.process import free_port, running_service
+from tests.support.models import register_ranker, register_tensor_model
+from tests.support.servers import service, wait_for
 
 ROOT = Path(__file__).parents[2]
 BODY = {"rows": [{"user": "u1", "item": 42, "price": 9.5}]}
