@@ -56,7 +56,8 @@ def test_a_search_resumes_and_its_result_can_be_copied_saved_and_registered(monk
     with pytest.raises(KeyboardInterrupt):
         run()
     result = copy.deepcopy(run())
-    assert tried[2:] == [tried[2]] * 2
+    assert tried[3] == tried[2]
+    assert len(set(tried)) == len(tried) - 1
 
     assert model.training and all(map(torch.equal, before.values(), model.state_dict().values()))
     assert torch.equal(random_state, torch.get_rng_state())

@@ -33,12 +33,14 @@ def columns_read(registry, manifest):
 
 
 def test_a_pruned_field_comes_back_once_it_matters(registry, tmp_path):
-    before = registry.manifest("v2")
+    settings = quick_settings(compress={"rate": 0.93})
+    before = compress_parent(registry, registry.manifest("v1"), settings)
+    assert before.gate.upper_bound <= before.gate.budget
     assert "banner" not in columns_read(registry, before)
     assert any("no longer matter" in note and "banner" in note for note in before.notes)
-    parent = train(registry, shop_log(banner_from=0), tmp_path / "next", train={"arch": "dcnv2"})
-    after = compress_parent(registry, parent, quick_settings(), start_rate=before.rate)
-    assert after.rate > 0
+    parent = train(registry, shop_log(banner_from=0), tmp_path / "next")
+    after = compress_parent(registry, parent, settings)
+    assert after.gate.upper_bound <= after.gate.budget
     assert "banner" in columns_read(registry, after)
     assert "browser" not in columns_read(registry, after)
 
@@ -58,7 +60,9 @@ def test_weights_undo_the_sampling_of_negatives(registry, tmp_path):
 def test_a_seed_gives_the_same_parent_again(registry, tmp_path):
     log = shop_log(2000)
     weights = [
-        train(registry, log, tmp_path / str(run), train={"seed": seed}).files["weights.safetensors"]
+        train(registry, log, tmp_path / str(run), train={"seed": seed, "arch": "dcnv2"}).files[
+            "weights.safetensors"
+        ]
         for run, seed in enumerate((1, 1, 2))
     ]
     assert weights[0] == weights[1] != weights[2]
