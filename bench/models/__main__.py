@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bench.models import rankers, sparse, structured
-from bench.models.rows import Bench
+from bench.models.rows import Bench, shown
 
 ROWS = rankers.ROWS | structured.ROWS | sparse.ROWS
 
@@ -19,8 +19,6 @@ if unknown := set(arguments.rows) - ROWS.keys():
     parser.error(f"There is no row {unknown.pop()}.")
 arguments.cache.mkdir(parents=True, exist_ok=True)
 bench = Bench(arguments.data, arguments.cache.resolve())
-for name in arguments.rows or ROWS:
-    print(
-        f"{name}: " + "; ".join(f"{key} {value}" for key, value in bench.row(name, ROWS[name]).items()),
-        flush=True,
-    )
+rows = {name: bench.row(name, ROWS[name]) for name in arguments.rows or ROWS}
+for name, row in rows.items():
+    print(f"{name}: " + "; ".join(f"{key} {shown(value)}" for key, value in row.items()))

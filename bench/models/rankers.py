@@ -14,9 +14,8 @@ import polars as pl
 
 import secateur
 from bench.models import rechub
-from bench.models.rows import Bench, Row, summary
+from bench.models.rows import Bench, Row, pair, summary
 from secateur_compress.export import SAMPLE_ROWS, write_sample
-from secateur_compress.latency import measure
 from secateur_compress.modules.problem import as_feed, export, first_look
 from secateur_core.quality import auc
 from secateur_core.settings import load_settings
@@ -31,9 +30,7 @@ def compressed(architecture: str, bench: Bench) -> Row:
     (bare, rows), folder = first_look(task), bench.cache / f"bare-{architecture}"
     export(bare, rows, folder)
     write_sample(as_feed(bare, rows[:SAMPLE_ROWS]), folder)
-    return summary(result) | {
-        "faster_than_bare_export": f"{measure(result.outcome.folder, folder).speedup:.2f}×"
-    }
+    return summary(result) | {"against_bare_export": pair(result.outcome.folder, folder)}
 
 
 def served_and_repruned(bench: Bench) -> Row:

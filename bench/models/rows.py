@@ -15,10 +15,12 @@ import secateur
 from bench.models import cifar, parents, resnet, vit
 from secateur_compress.export import export_onnx, write_sample
 from secateur_compress.gate import judge
+from secateur_compress.latency import measure
 from secateur_core.manifest import MODEL
 from secateur_core.quality import mean_estimate
 
 Row = dict[str, Any]
+"""Figures by name. A list is a `pair`, which is timed only when the row is shown."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,25 @@ class Bench:
         return folder
 
 
+def pair(child: Path, parent: Path) -> list[str]:
+    return [str(child), str(parent)]
+
+
+def shown(value: object) -> object:
+    if not isinstance(value, list):
+        return value
+    figures = measure(*map(Path, value))
+    low, high = figures.speedup_interval
+    return f"{figures.speedup:.2f}× faster ({low:.2f} to {high:.2f}), {figures.size_ratio:.2f}× smaller"
+
+
 def summary(result: "secateur.Result") -> Row:
     gate = result.gate
     standing = "passed" if gate.passed else "failed"
     return {
         "parent": f"{gate.parent[gate.metric]:.4f}",
         "gate": f"{standing}, loss {gate.loss:.3%}, at most {gate.upper_bound:.3%}",
-        "faster": f"{result.speedup:.2f}×",
-        "smaller": f"{result.size_ratio:.2f}×",
+        "shipped": pair(result.outcome.folder, result.outcome.folder.with_name("parent")),
         "parameters_removed": f"{result.outcome.point.parameter_rate:.1%}",
         "report": str(result.report_path),
     }

@@ -28,8 +28,10 @@ def textbook(rate: float, epochs: int, sensitivity: bool, bench: Bench) -> Row:
         rates = bench.compress(
             model, method="unstructured", criterion="magnitude", rate=rate, epochs=0
         ).outcome.rates
+    model.to(memory_format=torch.contiguous_format)  # The only layout that PyTorch's pruning takes.
     for name, layer in layers.items():
         prune.l1_unstructured(layer, "weight", rates[name])
+    model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, fused=True)
     for _ in range(epochs):
         parents.epoch(model, bench.images[0], optimiser, lambda: None)
@@ -54,6 +56,7 @@ def ours(bench: Bench, **options: Any) -> Row:
 
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "dense": dense,
+    "dense-longer": partial(textbook, 0.0, EPOCHS, False),
     "textbook-50-cut": partial(textbook, 0.5, 0, False),
     "textbook-50": partial(textbook, 0.5, EPOCHS, False),
     "textbook-50-sensitivity": partial(textbook, 0.5, EPOCHS, True),

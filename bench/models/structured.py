@@ -11,13 +11,13 @@ import torch_pruning
 from torch import nn
 
 from bench.models import parents
-from bench.models.rows import Bench, Row, summary
+from bench.models.rows import Bench, Row, pair, summary
 from secateur_compress.latency import measure
 from secateur_compress.modules import graph, subject
 from secateur_core.manifest import MODEL
 
 SPEEDUP, RATE, EPOCHS = 3, 0.62, 16
-PEER_RATIOS = (0.3, 0.4, 0.5, 0.6)
+PEER_RATIOS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
 
 
 def ours(bench: Bench) -> Row:
@@ -31,9 +31,15 @@ def ours(bench: Bench) -> Row:
 
     with mock.patch.object(subject, "train", timed):
         result = bench.compress(bench.resnet(), rate=RATE, goal="speed", epochs=EPOCHS)
-    plain = measure(bench.exported(result.model, "child"), result.outcome.folder.with_name("parent"))
-    more = {"faster_without_rewrite": f"{plain.speedup:.2f}×", "training_seconds": round(sum(seconds))}
+    plain = pair(bench.exported(result.model, "child"), result.outcome.folder.with_name("parent"))
+    more = {"without_rewrite": plain, "training_seconds": round(sum(seconds))}
     return bench.accuracy(bench.resnet(), result.model) | summary(result) | more
+
+
+def _rewritten(bench: Bench, model: nn.Module, name: str) -> Path:
+    folder = bench.exported(model, name)
+    graph.optimise(folder / MODEL)
+    return folder
 
 
 def _cut_by_peer(bench: Bench, parent: Path) -> tuple[nn.Module, float]:
@@ -70,13 +76,9 @@ def peer(bench: Bench) -> Row:
     while spent() < 1:
         parents.epoch(model, train, optimiser, set_rate)
         epochs += 1
-    folder = bench.exported(model, "peer")
-    figures = measure(folder, parent)
-    graph.optimise(folder / MODEL)
     return bench.accuracy(bench.resnet(), model) | {
-        "faster": f"{figures.speedup:.2f}×",
-        "smaller": f"{figures.size_ratio:.2f}×",
-        "faster_with_our_rewrite": f"{measure(folder, parent).speedup:.2f}×",
+        "plain": pair(bench.exported(model, "peer"), parent),
+        "with_our_rewrite": pair(_rewritten(bench, model, "peer-rewritten"), parent),
         "ratio": ratio,
         "epochs": epochs,
     }
@@ -84,10 +86,8 @@ def peer(bench: Bench) -> Row:
 
 def rewrite(bench: Bench) -> Row:
     """What the lossless rewrite of the graph gains with no pruning."""
-    plain, rewritten = (bench.exported(bench.resnet(), name) for name in ("plain", "rewritten"))
-    graph.optimise(rewritten / MODEL)
-    figures = measure(rewritten, plain)
-    return {"faster": f"{figures.speedup:.2f}×", "smaller": f"{figures.size_ratio:.2f}×"}
+    model = bench.resnet()
+    return {"rewritten": pair(_rewritten(bench, model, "rewritten"), bench.exported(model, "plain"))}
 
 
 def vit(bench: Bench) -> Row:

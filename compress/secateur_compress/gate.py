@@ -7,9 +7,9 @@ from scipy.special import stdtrit
 
 from secateur_core.manifest import Verdict
 from secateur_core.quality import Estimate, auc_estimate, log_loss, relative_loss, standard_error
+from secateur_core.settings.compression import LOG_LOSS_LIMIT
 
 CONFIDENCE = 0.95
-LOG_LOSS_LIMIT = 0.01
 MEAN_SCORE_LIMIT = 0.02
 
 

@@ -1,5 +1,6 @@
 """Scans and trials, each done once: a search that was interrupted finds its finished ones on disk."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,15 +30,15 @@ class Search:
     def scan(self, layers: Sequence[Layer]) -> dict[str, dict[float, float]]:
         cuts = [(layer.name, rate) for layer in layers if layer.max_rate > 0 for rate in layer.scan_rates]
         record = self._workdir / "scan.json"
-        if not record.exists():
+        if not _recall(record):
             losses = []
             with progress("Scanning sensitivity", len(cuts)) as advance:
                 for loss in self._workers.probes(cuts):
                     losses.append(float(loss))
                     advance(1)
-            _write_whole(record, json.dumps(losses))
+            _remember(record, json.dumps(losses))
         sensitivity: dict[str, dict[float, float]] = {}
-        for (name, rate), loss in zip(cuts, json.loads(record.read_text()), strict=True):
+        for (name, rate), loss in zip(cuts, json.loads(_recall(record)), strict=True):
             sensitivity.setdefault(name, {})[rate] = loss
         return sensitivity
 
@@ -47,7 +48,8 @@ class Search:
             rate: Order(rates, self._start(rate), self._workdir / f"{rate:.6f}{'-final' * final}", final)
             for rate, rates in plans
         }
-        due = {rate: order for rate, order in orders.items() if not _record(order).exists()}
+        records = {rate: _recall(_record(order)) for rate, order in orders.items()}
+        due = {rate: order for rate, order in orders.items() if not records[rate]}
         for order in due.values():
             order.folder.mkdir(exist_ok=True)
         for (rate, order), recovery in zip(
@@ -57,9 +59,10 @@ class Search:
             trial = Trial(
                 name=order.folder.name, rate=rate, rates=order.rates, recovery=recovery, figures=figures
             )
-            _write_whole(_record(order), trial.model_dump_json())
-        for rate, order in orders.items():
-            trial = Trial.model_validate_json(_record(order).read_text())
+            records[rate] = trial.model_dump_json()
+            _remember(_record(order), records[rate])
+        for rate, record in records.items():
+            trial = Trial.model_validate_json(record)
             say(_summary(trial, final, resumed=rate not in due))
             self.trials[rate] = min(trial, self.trials.get(rate, trial), key=_badness)
 
@@ -100,10 +103,23 @@ def _record(order: Order) -> Path:
     return order.folder.with_name(f"{order.folder.name}.json")
 
 
-def _write_whole(path: Path, text: str) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(text)
-    partial.replace(path)
+def _checksum(record: Path, content: bytes) -> bytes:
+    """Of a record, and of the files in the folder that has its name."""
+    digest = hashlib.sha256(content)
+    for path in sorted(record.with_suffix("").glob("*")):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest().encode()
+
+
+def _remember(record: Path, text: str) -> None:
+    record.write_bytes(b"%b %b" % (_checksum(record, text.encode()), text.encode()))
+
+
+def _recall(record: Path) -> str:
+    """Empty if the work has to be done: never finished, or torn by a kill or a power cut."""
+    checksum, _, content = record.read_bytes().partition(b" ") if record.exists() else (b"", b"", b"")
+    return content.decode() if checksum == _checksum(record, content) else ""
 
 
 def _badness(trial: Trial) -> tuple[bool, float]:

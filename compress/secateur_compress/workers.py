@@ -1,6 +1,5 @@
 """Where probes and trials run: in this process, or on a Dask cluster."""
 
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 
 from secateur_compress.subject import Recovery, Subject
 from secateur_core.errors import SecateurError
+from secateur_core.files import scratch_folder
 
 Files = dict[str, bytes]
 
@@ -83,11 +83,9 @@ def open_workers(subject: Subject, cluster: str | None) -> Iterator[Workers]:
 def _remote_trial(
     subject: Subject, rates: Mapping[str, float], start: Files | None, final: bool
 ) -> tuple[Recovery, Files]:
-    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
-        folder = _unpack({}, Path(scratch, "trial"))
-        recovery = subject.trial(
-            rates, _unpack(start, Path(scratch, "start")) if start else None, folder, final
-        )
+    with scratch_folder() as scratch:
+        folder = _unpack({}, scratch / "trial")
+        recovery = subject.trial(rates, _unpack(start, scratch / "start") if start else None, folder, final)
         return recovery, _pack(folder)
 
 

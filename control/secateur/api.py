@@ -20,6 +20,7 @@ from secateur_compress.modules.task import Feature, Loader, Metric, Task
 from secateur_compress.report import write_report
 from secateur_compress.subject import Outcome
 from secateur_core.errors import InputError
+from secateur_core.files import scratch_folder
 from secateur_core.manifest import MODEL, REPORT, WEIGHTS, Description, Manifest, Verdict
 from secateur_core.registry import Registry
 from secateur_core.rollout import RolloutLog
@@ -87,8 +88,8 @@ def compress(
     """
     task, settings = _task(model, train, valid, test, metric, schema), _settings(options)
     root = Path(out).resolve() if out else Store(settings.home).scratch / "results"
-    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
-        parent = new_parent(task, Path(scratch), settings.train.seed)
+    with scratch_folder() as scratch:
+        parent = new_parent(task, scratch, settings.train.seed)
         subject = ModuleSubject(parent.problem, settings, parent.folder)
         with pipeline.resumable(root, subject, subject.compress) as workdir:
             outcome = subject.explained(pipeline.run(subject, subject.compress, workdir))
@@ -113,8 +114,8 @@ def compress(
 def compare(task: Task, **options: Any) -> comparing.Comparison:
     """Run every criterion of a method at one rate, on the validation rows."""
     settings = _settings(options)
-    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
-        parent = new_parent(task, Path(scratch), settings.train.seed)
+    with scratch_folder() as scratch:
+        parent = new_parent(task, scratch, settings.train.seed)
         return comparing.compare(parent.problem, settings, parent.folder)
 
 

@@ -10,8 +10,8 @@ from secateur_core.registry import Registry
 from secateur_core.rollout import Rollout, RolloutLog
 from secateur_core.settings import Settings
 from secateur_core.settings.data import DataSettings
+from secateur_core.settings.loop import DAY
 
-_DAY = 86_400
 # A version's claim outlives it, so that its number is never given to another model.
 _CLAIM = "/claim"
 
@@ -29,7 +29,7 @@ def versions_to_keep(
     """`manifests` are oldest first."""
     kept = set(in_use)
     kept.update(manifest.version for manifest in manifests[-settings.keep_versions :])
-    kept.update(m.version for m in manifests if m.created > now - settings.keep_version_days * _DAY)
+    kept.update(m.version for m in manifests if m.created > now - settings.keep_version_days * DAY)
     kept.update([manifest.version for manifest in manifests if manifest.parent is None][-1:])
     return kept | {manifest.dense_version for manifest in manifests if manifest.version in kept}
 
@@ -67,7 +67,7 @@ def _in_use(registry: Registry, settings: DataSettings) -> set[str]:
     in_use = _named(latest) if latest else set()
     for rollout in log.history():
         in_use |= _named(rollout)
-        if rollout.time < registry.clock() - settings.keep_version_days * _DAY:
+        if rollout.time < registry.clock() - settings.keep_version_days * DAY:
             break
     return in_use
 
@@ -108,7 +108,7 @@ def _leftovers(registry: Registry) -> list[str]:
         newest[version] = max(moment, newest.get(version, 0))
     latest = RolloutLog(registry).latest()
     # The store's times are real ones, whatever clock the registry has been given.
-    horizon = time.time() - _DAY
+    horizon = time.time() - DAY
     return [
         version
         for version, moment in newest.items()

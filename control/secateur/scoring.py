@@ -1,15 +1,16 @@
 """Scoring a table of raw rows into a file."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from secateur_core.errors import InputError, SecateurError
+from secateur_core.files import replacing
 from secateur_core.scorer import Scorer
 from secateur_core.settings.data import DataSettings
 from secateur_core.tables import read_batches
@@ -25,26 +26,17 @@ def score_table(scorer: Scorer, data: str, out: Path, settings: DataSettings) ->
     if out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out has to be a file in a folder that exists, and {out} is not.")
     # A pipe or a device is written to, never replaced.
-    streaming = out.exists() and not out.is_file()
-    target = out if streaming else out.resolve()
-    partial = out if streaming else target.with_name(f".{target.name}.{os.getpid()}.partial")
-    rows = 0
-    try:
-        with partial.open("wb") as file:
-            file.write(b"score\n")
-            for scores in _score_in_order(scorer, read_batches(data, scorer.schema.columns, settings)):
-                if not np.isfinite(scores).all():
-                    row = rows + int(np.argmin(np.isfinite(scores))) + 1
-                    raise SecateurError(f"The model gave no finite score for row {row:,} of {data}.")
-                file.write(pl.DataFrame({"score": scores}).write_csv(include_header=False).encode())
-                rows += len(scores)
+    streaming, rows = out.exists() and not out.is_file(), 0
+    with nullcontext(out) if streaming else replacing(out.resolve()) as path, path.open("wb") as file:
+        file.write(b"score\n")
+        for scores in _score_in_order(scorer, read_batches(data, scorer.schema.columns, settings)):
+            if not np.isfinite(scores).all():
+                row = rows + int(np.argmin(np.isfinite(scores))) + 1
+                raise SecateurError(f"The model gave no finite score for row {row:,} of {data}.")
+            file.write(pl.DataFrame({"score": scores}).write_csv(include_header=False).encode())
+            rows += len(scores)
         if not rows:
             raise InputError(f"{data} has no rows.")
-        if not streaming:
-            partial.replace(target)
-    finally:
-        if not streaming:
-            partial.unlink(missing_ok=True)
     return rows
 
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-DAY = 86_400.0
+from secateur_core.settings.loop import DAY
+
 CONTEXT = ("timestamp", "user", "segment", "device", "browser")
 """The columns that all candidates of a request share."""
 ITEM = ("item", "category", "price", "banner")

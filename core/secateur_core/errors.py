@@ -11,3 +11,7 @@ class InputError(SecateurError, ValueError):
 
 class StoreError(SecateurError):
     """The home cannot be read or written, or a file in it is damaged."""
+
+
+class DamagedFile(StoreError):
+    """The store answered, and what it holds cannot be read."""

@@ -1,20 +1,29 @@
-"""The check that every stored JSON document passes before it is read."""
+"""Reading a stored JSON document, each of which carries the number of its format."""
+
+from typing import TypeVar
 
 import msgspec
+from pydantic import BaseModel, ValidationError
 
-from secateur_core.errors import StoreError
+from secateur_core.errors import DamagedFile, StoreError
+
+Document = TypeVar("Document")
 
 
 class _Stamp(msgspec.Struct):
     format: int
 
 
-def require_format(document: bytes, newest: int, what: str) -> None:
+def decode(data: bytes, kind: type[Document], newest: int, what: str, remedy: str = "") -> Document:
+    """`what` names the document in errors, and `remedy` is what to do if it is damaged."""
     try:
-        found = msgspec.json.decode(document, type=_Stamp).format
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{what} is damaged: {error}") from None
-    if found > newest:
-        raise StoreError(
-            f"{what} has format {found}, and this release reads up to {newest}. Upgrade Secateur."
-        )
+        if (found := msgspec.json.decode(data, type=_Stamp).format) > newest:
+            raise StoreError(
+                f"{what} has format {found}, and this release reads up to {newest}. Upgrade Secateur."
+            )
+        if issubclass(kind, BaseModel):
+            return kind.model_validate_json(data)
+        return msgspec.json.decode(data, type=kind)
+    except (ValidationError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise DamagedFile(f"{what} is damaged: {cause}. {remedy}".strip()) from None

@@ -2,16 +2,15 @@
 
 import hashlib
 import re
-import tempfile
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
 from secateur_core.errors import InputError, StoreError
-from secateur_core.formats import require_format
+from secateur_core.files import scratch_folder
+from secateur_core.formats import decode
 from secateur_core.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
 from secateur_core.schema import Schema
 from secateur_core.store import Store
@@ -45,12 +44,7 @@ class Registry:
         document = self.store.get(self.key(version, MANIFEST))
         if document is None:
             return None
-        what = f"The manifest of {self.name} {version}"
-        require_format(document, FORMAT, what)
-        try:
-            return Manifest.model_validate_json(document)
-        except ValidationError as error:
-            raise StoreError(f"{what} is damaged: {error.errors()[0]['msg']}") from None
+        return decode(document, Manifest, FORMAT, f"The manifest of {self.name} {version}")
 
     def survey(self) -> tuple[list[Manifest], list[str]]:
         """The readable versions, oldest first, and what is wrong with each of the others."""
@@ -76,6 +70,15 @@ class Registry:
             )
         return manifest
 
+    def parent(self, version: str) -> Manifest:
+        """A version that has to be a dense one."""
+        manifest = self.manifest(version)
+        if manifest.parent:
+            raise InputError(
+                f"{manifest.version} is compressed already. Its dense parent is {manifest.parent}."
+            )
+        return manifest
+
     def newest_parent(self) -> Manifest:
         parents = [manifest for manifest in self.manifests() if manifest.parent is None]
         if not parents:
@@ -92,6 +95,11 @@ class Registry:
         if _describe(path) != manifest.files[name]:
             raise StoreError(f"{name} of {self.name} {manifest.version} is damaged: its checksum differs.")
         return path
+
+    def copy_files(self, manifest: Manifest, names: Iterable[str], folder: Path) -> None:
+        """Those of the named files that the version has."""
+        for name in manifest.files.keys() & set(names):
+            shutil.copyfile(self.file(manifest, name), folder / name)
 
     def schema(self, manifest: Manifest) -> Schema:
         return Schema.from_json(self.file(manifest, SCHEMA).read_bytes())
@@ -134,12 +142,12 @@ class Registry:
         if not 0 <= index < len(manifest.frontier):
             raise InputError(f"{manifest.version} has {len(manifest.frontier)} points, and no point {index}.")
         point, prefix = manifest.frontier[index], f"points/{index}/"
-        with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
+        with scratch_folder() as scratch:
             for name in manifest.files:
                 if name == REPORT or name.startswith("points/"):
                     self.file(manifest, name)
                     for target in {name, name.removeprefix(prefix)}:
-                        self.store.copy_out(self.key(manifest.version, name), Path(scratch, target))
+                        self.store.copy_out(self.key(manifest.version, name), scratch / target)
             changes = {
                 "rate": point.rate,
                 "figures": point.figures,
@@ -147,7 +155,7 @@ class Registry:
                 "test": point.gate.candidate if point.gate else {},
                 "notes": (f"Point {index} of the frontier of {manifest.version}.",),
             }
-            return self.register(manifest.model_copy(update=changes), Path(scratch))
+            return self.register(manifest.model_copy(update=changes), scratch)
 
 
 def _describe(path: Path) -> StoredFile:

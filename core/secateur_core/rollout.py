@@ -7,10 +7,8 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from secateur_core.errors import InputError, StoreError
-from secateur_core.formats import require_format
+from secateur_core.formats import decode
 from secateur_core.manifest import Record
 from secateur_core.registry import Registry
 
@@ -118,11 +116,8 @@ class RolloutLog:
         if document is None:
             return None
         what = f"Revision {number} of the rollout of {self.registry.name}"
-        require_format(document, FORMAT, what)
-        try:
-            return Rollout.model_validate_json(document)
-        except ValidationError as error:
-            raise StoreError(f"{what} is damaged: {error.errors()[0]['msg']}") from None
+        remedy = f"Restore {self._key(number)}, or delete it to return to the one before."
+        return decode(document, Rollout, FORMAT, what, remedy)
 
     def newest_number(self) -> int:
         if keys := list(self.registry.store.sizes(self._prefix, after=self._key(self._newest_seen))):

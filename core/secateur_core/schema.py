@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from secateur_core.formats import require_format
+from secateur_core.formats import decode
 
 FORMAT = 1
 
@@ -84,5 +84,4 @@ class Schema(msgspec.Struct, frozen=True):
 
     @staticmethod
     def from_json(data: bytes) -> "Schema":
-        require_format(data, FORMAT, "The feature schema")
-        return msgspec.json.decode(data, type=Schema)
+        return decode(data, Schema, FORMAT, "The feature schema")

@@ -1,6 +1,7 @@
 """Labelled rows as training, the gate and the loop pass them around."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -25,3 +26,7 @@ class Splits:
     train: pl.LazyFrame
     valid: pl.LazyFrame
     test: pl.LazyFrame
+
+    def write(self, folder: Path) -> None:
+        for name in SPLIT_NAMES:
+            getattr(self, name).sink_parquet(folder / f"{name}.parquet")

@@ -10,6 +10,7 @@ from secateur_core.journal.blocks import Feedback, Request
 from secateur_core.journal.writer import JournalWriter
 from secateur_core.registry import Registry
 from secateur_core.rollout import BUCKETS, bucket
+from secateur_core.settings.loop import DAY
 from secateur_core.settings.serving import ServeSettings
 from secateur_service.cpus import worker_count
 from secateur_service.limits import Refusal
@@ -18,7 +19,6 @@ from secateur_service.scoring import Job
 
 logger = logging.getLogger("secateur")
 
-_DAY = 86_400
 _TRIM_SECONDS = 600
 _TRIM_SHARE = 0.02
 """Listing the journal is slow, so it is trimmed only after this share of its cap has been added."""
@@ -41,7 +41,7 @@ class Recorder:
     def record(self, jobs: Sequence[Job]) -> None:
         if self._kept_buckets < BUCKETS:
             # The salt is not the rollout's, or some arm would be sampled out, and it changes, or some units.
-            salt = f"journal:{self._registry.name}:{int(self._registry.clock() // _DAY)}"
+            salt = f"journal:{self._registry.name}:{int(self._registry.clock() // DAY)}"
             jobs = [job for job in jobs if bucket(salt, job.unit or job.request_id) < self._kept_buckets]
         requests = [
             Request(
@@ -87,7 +87,7 @@ class Recorder:
         """Keep the journal within its age and size, and seal what dead workers left."""
         cap, days = self._settings.journal_max_size, self._settings.journal_days
         if self._untrimmed > cap * _TRIM_SHARE or time.monotonic() - self._trimmed_at > _TRIM_SECONDS:
-            self._evicted.inc(segments.trim(self._registry, cap, days * _DAY))
+            self._evicted.inc(segments.trim(self._registry, cap, days * DAY))
             self._untrimmed, self._trimmed_at = 0, time.monotonic()
         if recovered := segments.recover(self._registry):
             logger.warning("Sealed %d journal segments that a dead worker left.", recovered)

@@ -8,12 +8,12 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
 from secateur_core.errors import InputError, SecateurError
+from secateur_core.files import scratch_folder
 from secateur_core.settings import Settings
 from secateur_core.store import Store
 from secateur_service.access import is_loopback
@@ -63,9 +63,9 @@ def serve(settings: Settings, parent: int | None = None) -> None:
         signal.signal(number, lambda number, _: signals.append(number))
     # Metrics are memory-mapped files, and touching one on a full disk kills the process.
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    with listen(settings) as listener, tempfile.TemporaryDirectory(prefix="secateur-", dir=memory) as folder:
+    with listen(settings) as listener, scratch_folder(memory) as folder:
         variables = environment(settings) | {
-            "PROMETHEUS_MULTIPROC_DIR": folder,
+            "PROMETHEUS_MULTIPROC_DIR": str(folder),
             "BENTOML_HOME": f"{folder}/bentoml",
             SUPERVISOR_PID: str(os.getpid()),
             "OPENBLAS_NUM_THREADS": "1",
@@ -93,7 +93,7 @@ def serve(settings: Settings, parent: int | None = None) -> None:
 
 
 class _Worker:
-    def __init__(self, index: int, listener: socket.socket, folder: str, variables: dict[str, str]) -> None:
+    def __init__(self, index: int, listener: socket.socket, folder: Path, variables: dict[str, str]) -> None:
         command = [
             *(sys.executable, "-m", "_bentoml_impl.worker.service", "secateur_service.bento:Secateur"),
             f"--fd={listener.fileno()}",

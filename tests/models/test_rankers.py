@@ -19,6 +19,7 @@ from secateur.simulator import Simulator, World
 from secateur_compress.modules import jobs, storage
 from secateur_compress.modules.features import vocabularies_in
 from secateur_compress.modules.rankers import new_ranker
+from secateur_compress.recalibration import recalibrate
 from secateur_core.manifest import WEIGHTS
 from secateur_core.quality import auc
 from secateur_core.registry import Registry
@@ -130,7 +131,7 @@ def test_recalibration_meets_the_click_rate_and_keeps_the_order(registry):
     )
     before, after = (
         Scorer.from_registry(registry, version).score_frame(rows)
-        for version in ("v2", jobs.recalibrate(registry, child, rows).version)
+        for version in ("v2", recalibrate(registry, child, rows).version)
     )
     assert np.average(after, weights=rows[WEIGHT]) == pytest.approx(
         np.average(rows[LABEL], weights=rows[WEIGHT]), rel=1e-3

@@ -6,7 +6,8 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 from secateur.fresh_rows import load_fresh_splits
-from secateur_compress.ranking.jobs import compress_parent, recalibrate, train_parent
+from secateur_compress.ranking.jobs import compress_parent, train_parent
+from secateur_compress.recalibration import recalibrate
 from secateur_core.errors import InputError, StoreError
 from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer

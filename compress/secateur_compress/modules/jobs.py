@@ -1,14 +1,11 @@
-"""Register, compress, refresh or recalibrate a user's model, or prune a built-in one by another method."""
+"""Register, compress or refresh a user's model, or prune a built-in one by another method."""
 
 import math
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
-import polars as pl
-from scipy.special import logit
 
 from secateur_compress import pipeline
 from secateur_compress.modules import graph, storage
@@ -20,13 +17,11 @@ from secateur_compress.modules.refresh import refreshed
 from secateur_compress.modules.subject import ModuleSubject
 from secateur_compress.modules.task import Task, load_task
 from secateur_compress.modules.training import seeded
-from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.jobs import load_parent, scratch_folder, trained_on
-from secateur_compress.ranking.rows import HeldOut
+from secateur_compress.ranking.jobs import load_parent, trained_on
 from secateur_core.errors import InputError
-from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
+from secateur_core.files import scratch_folder
+from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
 from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
 from secateur_core.settings import Settings
 from secateur_core.splits import Splits
 
@@ -84,21 +79,10 @@ def refresh_parent(registry: Registry, parent: Manifest, splits: Splits, setting
         return registry.register(description.model_copy(update=changes), folder)
 
 
-def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
-    """The same ranker, with its scores fitted to the click rate of `rows`. The user's code is not run."""
-    outcomes = HeldOut.collect(rows.lazy(), "calibration").outcomes
-    scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
-    line = fit_calibration(
-        logit(scores.astype(float).clip(1e-7, 1 - 1e-7)), outcomes.labels, outcomes.weights
-    )
-    with scratch_folder() as folder:
-        for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
-            shutil.copyfile(registry.file(manifest, name), folder / name)
-        onnx.save(graph.rescaled(onnx.load(registry.file(manifest, MODEL)), *line), folder / MODEL)
-        storage.rescale(registry.file(manifest, WEIGHTS), folder / WEIGHTS, *line)
-        note = f"{manifest.version}, recalibrated on {len(rows):,} rows."
-        changes = {"parent": manifest.dense_version, "frontier": (), "notes": (note,)}
-        return registry.register(manifest.model_copy(update=changes), folder)
+def rescale(registry: Registry, manifest: Manifest, folder: Path, slope: float, shift: float) -> None:
+    """As for a built-in ranker. The user's code is not run."""
+    onnx.save(graph.rescaled(onnx.load(registry.file(manifest, MODEL)), slope, shift), folder / MODEL)
+    storage.rescale(registry.file(manifest, WEIGHTS), folder / WEIGHTS, slope, shift)
 
 
 def _task_of(parent: Manifest, settings: Settings) -> Task:
@@ -117,11 +101,8 @@ def _task_of(parent: Manifest, settings: Settings) -> Task:
 def _opened(
     registry: Registry, parent: Manifest, settings: Settings, splits: Splits | None
 ) -> Iterator[tuple[Problem, Path]]:
-    if parent.parent:
-        raise InputError(f"{parent.version} is compressed already. Its dense parent is {parent.parent}.")
     with scratch_folder() as folder:
-        for name in parent.files.keys() & {MODEL, SCHEMA, SAMPLE}:
-            shutil.copyfile(registry.file(parent, name), folder / name)
+        registry.copy_files(parent, (MODEL, SCHEMA, SAMPLE), folder)
         weights = registry.file(parent, WEIGHTS)
         if parent.kind == "tensor":
             with seeded(parent.seed):

@@ -13,7 +13,7 @@ from secateur_compress.modules.task import Task
 from secateur_compress.modules.training import seeded
 from secateur_core.manifest import Description, TrainedOn
 from secateur_core.quality import auc, log_loss
-from secateur_core.splits import SPLIT_NAMES, Splits
+from secateur_core.splits import Splits
 
 ARCHITECTURE = "module"
 
@@ -37,8 +37,7 @@ def described(problem: Problem, splits: Splits | None, folder: Path, seed: int) 
     rows = len(problem.train) * problem.batch
     if splits:
         rows = splits.train.select(pl.len()).collect().item()
-        for name in SPLIT_NAMES:
-            getattr(splits, name).sink_parquet(folder / f"{name}.parquet")
+        splits.write(folder)
     description = Description(
         kind="ranker" if splits else "tensor",
         architecture=ARCHITECTURE,

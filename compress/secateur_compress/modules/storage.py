@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from secateur_compress.modules.attention import Attention, open_attention
 from secateur_compress.modules.shapes import assign, head_sizes, set_head_sizes, tensors_of
-from secateur_core.errors import InputError, StoreError
-from secateur_core.formats import require_format
+from secateur_core.errors import DamagedFile, InputError
+from secateur_core.files import replacing
+from secateur_core.formats import decode
 
 FORMAT = 1
 Model = TypeVar("Model", bound=nn.Module)
@@ -56,9 +57,8 @@ def save(model: nn.Module, path: str | Path, extras: Mapping[str, Tensor] | None
         "heads": head_sizes(model),
         "open_attention": any(isinstance(module, Attention) for module in model.modules()),
     }
-    partial = Path(f"{path}.partial")
-    save_file(tensors, partial, {_HEADER: json.dumps(header)})
-    partial.replace(path)
+    with replacing(Path(path)) as partial:
+        save_file(tensors, partial, {_HEADER: json.dumps(header)})
 
 
 def _read(path: str | Path, extras: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -68,11 +68,10 @@ def _read(path: str | Path, extras: bool) -> tuple[dict[str, Any], dict[str, Ten
             wanted = [name for name in names if name.startswith(_EXTRA) == extras]
             stored = {name.removeprefix(_EXTRA): file.get_tensor(name).clone() for name in wanted}
     except SafetensorError as error:
-        raise StoreError(f"{path} is damaged: {error}") from None
+        raise DamagedFile(f"{path} is damaged: {error}") from None
     if document is None:
         raise InputError(f"{path} was not written by secateur.save.")
-    require_format(document.encode(), FORMAT, str(path))
-    return json.loads(document), stored
+    return decode(document.encode(), dict, FORMAT, str(path)), stored
 
 
 def read_extras(path: str | Path) -> dict[str, Tensor]:

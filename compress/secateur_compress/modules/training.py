@@ -23,7 +23,7 @@ from secateur_compress.modules.problem import Problem
 from secateur_compress.modules.wrappers import Ranker, Wrapper
 from secateur_compress.precision import mixed_precision
 from secateur_core.console import progress, say
-from secateur_core.errors import SecateurError
+from secateur_core.errors import DamagedFile, SecateurError
 
 _CUTS, _CUTTING_SHARE = 6, 0.4
 _WARM_UP = 0.03
@@ -71,8 +71,11 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
     """Train `student`, a copy of the problem's model on the course's device that `pruner` has not yet cut."""
     optimiser, first = _optimiser(student), 0
     if course.checkpoint and course.checkpoint.exists():
-        optimiser, first = _resume(student, pruner, course.checkpoint)
-        say(f"Going on from the checkpoint at step {first:,} of {course.steps:,}.")
+        try:
+            optimiser, first = _resume(student, pruner, course.checkpoint)
+            say(f"Going on from the checkpoint at step {first:,} of {course.steps:,}.")
+        except DamagedFile:
+            say("The checkpoint is damaged, so this recovery starts again.")
     teacher = copy.deepcopy(problem.wrapper).to(course.device).eval() if course.distil else None
     with ExitStack() as stack:
         stack.enter_context(seeded(course.seed + first))

@@ -7,13 +7,13 @@ import polars as pl
 
 from secateur_core.errors import InputError
 from secateur_core.schema import Column, Field, Schema
+from secateur_core.settings.loop import DAY
 
 LEAST_RETURNS = 0.5
 """Ids seen once get rows if each would be expected back this often in another log of the same length."""
 MAX_LIST_WIDTH = 64
 
 _QUANTILE_ROWS = 200_000
-_DAY = 86_400
 
 
 def fit_schema(train: pl.LazyFrame, columns: Sequence[Column]) -> Schema:
@@ -49,9 +49,9 @@ def _fit(values: pl.LazyFrame, column: Column, rows: int) -> Iterator[Field]:
     else:
         # A cycle that the log has not been round twice would only name the period in which a row fell.
         span = values.select(value.max() - value.min()).collect().item() or 0
-        if span >= 2 * _DAY:
+        if span >= 2 * DAY:
             yield Field(column.name, "hour")
-        if span >= 14 * _DAY:
+        if span >= 14 * DAY:
             yield Field(column.name, "weekday")
 
 

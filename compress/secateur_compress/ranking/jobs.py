@@ -1,21 +1,15 @@
-"""Train, compress or recalibrate a built-in ranker, and register the result. No rollout is touched."""
+"""Train or compress a built-in ranker, and register the result. No rollout is touched."""
 
 import hashlib
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 import polars as pl
-from scipy.special import logit
 
 from secateur_compress import pipeline
 from secateur_compress.export import SAMPLE_ROWS, export_onnx, write_sample
 from secateur_compress.latency import measure
-from secateur_compress.ranking.calibration import fit_calibration
 from secateur_compress.ranking.features import fit_schema
 from secateur_compress.ranking.lowering import lower
 from secateur_compress.ranking.models import Parent
@@ -26,19 +20,14 @@ from secateur_compress.ranking.training import train_dense
 from secateur_compress.ranking.weights import load_network, save_network
 from secateur_core.console import say
 from secateur_core.encoder import Encoder
-from secateur_core.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
+from secateur_core.files import scratch_folder
+from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
 from secateur_core.quality import auc, log_loss
 from secateur_core.registry import Registry
 from secateur_core.schema import IDS, SCORE
 from secateur_core.scorer import Scorer
 from secateur_core.settings import Settings
-from secateur_core.splits import SPLIT_NAMES, TIME, Splits
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="secateur-") as folder:
-        yield Path(folder)
+from secateur_core.splits import TIME, Splits
 
 
 def load_parent(registry: Registry, manifest: Manifest) -> Network:
@@ -59,8 +48,7 @@ def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Mani
         save_network(network, folder / WEIGHTS)
         write_sample({IDS: sample_ids}, folder)
         (folder / SCHEMA).write_bytes(schema.to_json())
-        for name in SPLIT_NAMES:
-            getattr(splits, name).sink_parquet(folder / f"{name}.parquet")
+        splits.write(folder)
         scores, outcomes = Scorer.from_folder(folder).score_frame(test.frame), test.outcomes
         description = Description(
             kind="ranker",
@@ -92,8 +80,7 @@ def compress_parent(
     splits = splits or registry.splits(parent)
     valid, test = HeldOut.collect(splits.valid, "validation"), HeldOut.collect(splits.test, "test")
     with scratch_folder() as folder:
-        for name in (MODEL, SCHEMA, SAMPLE):
-            shutil.copyfile(registry.file(parent, name), folder / name)
+        registry.copy_files(parent, (MODEL, SCHEMA, SAMPLE), folder)
         shards = Shards(
             splits.train, registry.schema(parent), folder, np.random.default_rng(settings.train.seed)
         )
@@ -105,22 +92,12 @@ def compress_parent(
             return pipeline.register(registry, parent, outcome, trained_on=trained_on(splits, parent))
 
 
-def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
-    """The same model, with its scores fitted to the click rate of `rows`. Their order does not change."""
-    held_out = HeldOut.collect(rows.lazy(), "calibration")
-    scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
-    logits = logit(scores.astype(float).clip(1e-7, 1 - 1e-7))
-    slope, shift = fit_calibration(logits, held_out.outcomes.labels, held_out.outcomes.weights)
+def rescale(registry: Registry, manifest: Manifest, folder: Path, slope: float, shift: float) -> None:
+    """Write a version's graph and weights, with one more line applied to its logits."""
     network = load_parent(registry, manifest)
     network.recalibrate(slope, shift)
-    with scratch_folder() as folder:
-        for name in manifest.files.keys() & {SCHEMA, SAMPLE, REPORT}:
-            shutil.copyfile(registry.file(manifest, name), folder / name)
-        onnx.save(lower(network), folder / MODEL)
-        save_network(network, folder / WEIGHTS)
-        note = f"{manifest.version}, recalibrated on {len(rows):,} rows."
-        changes = {"parent": manifest.dense_version, "frontier": (), "notes": (note,)}
-        return registry.register(manifest.model_copy(update=changes), folder)
+    onnx.save(lower(network), folder / MODEL)
+    save_network(network, folder / WEIGHTS)
 
 
 def trained_on(splits: Splits, ancestor: Manifest | None = None) -> TrainedOn:

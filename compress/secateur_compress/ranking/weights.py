@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from secateur_compress.ranking.compact import Compact
 from secateur_compress.ranking.models import ARCHITECTURES
 from secateur_compress.ranking.network import Network, Shape
-from secateur_core.formats import require_format
+from secateur_core.formats import decode
 
 FORMAT = 1
 
@@ -27,8 +27,7 @@ def save_network(network: Network, path: Path) -> None:
 def load_network(path: Path) -> Network:
     with safe_open(path, "pt") as file:
         header = file.metadata()["secateur"].encode()
-    require_format(header, FORMAT, "The weights file")
-    shape = msgspec.json.decode(header, type=_Header).shape
+    shape = decode(header, _Header, FORMAT, "The weights file").shape
     network = {**ARCHITECTURES, "compact": Compact}[shape.architecture](shape)
     network.load_state_dict(load_file(path))
     return network.eval()

@@ -1,10 +1,13 @@
 """Options and output that the commands share."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from secateur_core.errors import InputError
 
 if TYPE_CHECKING:
     from secateur_core.registry import Registry
@@ -23,6 +26,7 @@ Arch = Annotated[str | None, typer.Option(help="deepfm (the default), dcnv2 or d
 Seed = Annotated[int | None, typer.Option(help="Seeds the split and the training.")]
 Budget = Annotated[str | None, typer.Option(help="The relative loss allowed, such as 0.1%.")]
 Goal = Annotated[str | None, typer.Option(help="speed, size or balanced (the default).")]
+Prometheus = Annotated[str | None, typer.Option(help="Read drift from this Prometheus, not from the home.")]
 
 
 def open_home(home: str | None, name: str | None, **sections: Any) -> tuple["Settings", "Registry"]:
@@ -33,6 +37,19 @@ def open_home(home: str | None, name: str | None, **sections: Any) -> tuple["Set
 
     settings = load_settings(home=home, name=name, **sections)
     return settings, Registry(Store(settings.home), settings.name)
+
+
+def time_option(text: str, option: str) -> float:
+    from secateur_core.schema import Column
+    from secateur_core.values import read_time
+
+    with contextlib.suppress(InputError):
+        # Digits alone are Unix time. A year, or a date without dashes, would silently mean 1970.
+        if (time := read_time(Column(option, "time"), text)) is not None and (time > 1e8 or "-" in text):
+            return time
+    raise InputError(
+        f"{option} needs a time such as 2026-05-01, 2026-05-01T14:00Z or Unix seconds, and got {text!r}."
+    )
 
 
 def answer(as_json: bool, result: Mapping[str, Any], text: str) -> None:

@@ -1,13 +1,12 @@
 """`train` and `compress`."""
 
-import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from secateur.cli import common
 from secateur_core.errors import InputError
+from secateur_core.files import scratch_folder
 
 if TYPE_CHECKING:
     from secateur_core.manifest import Manifest
@@ -135,14 +134,14 @@ def compress(
     from secateur import jobs
     from secateur_core.console import say
 
-    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
+    with scratch_folder() as scratch:
         splits = None
         if parent:
-            dense = registry.manifest(parent)
+            dense = registry.parent(parent)
             if data:
                 from secateur.fresh_rows import load_fresh_splits
 
-                splits = load_fresh_splits(registry, dense, settings, data, Path(scratch), valid, test)
+                splits = load_fresh_splits(registry, dense, settings, data, scratch, valid, test)
         elif task:
             from secateur_compress.modules.jobs import register_task
 
@@ -166,10 +165,8 @@ def _train(
 ) -> "Manifest":
     from secateur_core.tables import load_splits
 
-    with tempfile.TemporaryDirectory(prefix="secateur-") as scratch:
-        splits = load_splits(
-            data, settings.data, Path(scratch), valid=valid, test=test, seed=settings.train.seed
-        )
+    with scratch_folder() as scratch:
+        splits = load_splits(data, settings.data, scratch, valid=valid, test=test, seed=settings.train.seed)
         # Only now, so that a bad file is refused without waiting for torch to load.
         from secateur_compress.ranking.jobs import train_parent
 

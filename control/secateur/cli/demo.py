@@ -1,15 +1,15 @@
 """The demo."""
 
 import contextlib
-import tempfile
 from typing import Annotated
 
 import typer
 
-from secateur.cli.common import Json, answer, open_home
-from secateur.cli.loop import ControlPort, Prometheus, clean_up_on_sigterm, wait_for_signal
+from secateur.cli.common import Json, Prometheus, answer, open_home
+from secateur.cli.control import ControlPort, wait_for_signal
 from secateur.cli.serving import Port
 from secateur_core.errors import InputError
+from secateur_core.files import scratch_folder
 
 app = typer.Typer()
 
@@ -27,18 +27,13 @@ def demo(
     from secateur.demo import SETTINGS, Demo, port_or_free
     from secateur_core.registry import model_names
 
-    clean_up_on_sigterm()
     sections = SETTINGS | {
         "serve": SETTINGS["serve"] | {"port": port or port_or_free(3000)},
         "loop": SETTINGS["loop"]
         | {"control_port": control_port or port_or_free(3001), "prometheus": prometheus},
     }
-    with (
-        contextlib.nullcontext(home)
-        if home
-        else tempfile.TemporaryDirectory(prefix="secateur-demo-") as folder
-    ):
-        settings, registry = open_home(folder, "default", **sections)
+    with contextlib.nullcontext(home) if home else scratch_folder() as folder:
+        settings, registry = open_home(str(folder), "default", **sections)
         if model_names(registry.store):
             raise InputError(f"{registry.store.home} holds models already, and the demo needs an empty home.")
         with Demo(registry, settings).played() as outcome:

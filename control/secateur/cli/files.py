@@ -8,6 +8,7 @@ import typer
 
 from secateur.cli.common import Home, Json, Name, answer, open_home
 from secateur_core.errors import InputError
+from secateur_core.files import replacing
 
 app = typer.Typer()
 
@@ -62,7 +63,7 @@ def export(
     folder.mkdir(parents=True, exist_ok=True)
     for file, source in sources.items():
         # Renamed into place, so that whatever is serving an earlier export never sees half a file.
-        shutil.copyfile(source, folder / f".{file}.partial")
-        (folder / f".{file}.partial").replace(folder / file)
+        with replacing(folder / file) as partial:
+            shutil.copyfile(source, partial)
     result = {"version": manifest.version, "folder": str(folder), "files": list(sources)}
     answer(as_json, result, f"Exported {manifest.version} to {folder}: {', '.join(sources)}.")

@@ -1,11 +1,23 @@
 """The `secateur` command."""
 
 import re
+import signal
 import sys
 
 import typer
 
-from secateur.cli import compression, demo, files, loop, rollouts, serving, tasks, versions
+from secateur.cli import (
+    compression,
+    control,
+    demo,
+    files,
+    past_logs,
+    reprune,
+    rollouts,
+    serving,
+    tasks,
+    versions,
+)
 from secateur_core.errors import InputError, SecateurError
 
 app = typer.Typer(
@@ -14,18 +26,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, compression, tasks, files, versions, rollouts, serving, loop):
+for module in (demo, compression, tasks, files, versions, rollouts, serving, control, reprune, past_logs):
     app.add_typer(module.app)
 
 
 def main() -> None:
+    # SIGTERM leaves as Ctrl-C does, so that temporary folders and child processes go too.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="secateur")
     except (SecateurError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Exception as error:
-        # polars reports a full disk as an error of its own, with the system's message inside.
+        # polars and safetensors report a full disk as errors of their own, with the system's message inside.
         if not (cause := re.search(r"([^:]+) \(os error \d+\)", str(error))):
             raise
         typer.echo(f"Error: cannot write to the home or the temporary folder: {cause[1].strip()}", err=True)

@@ -8,9 +8,8 @@ import msgspec
 from secateur.loop import steps
 from secateur.loop.figures import Comparison, Interval, Paired
 from secateur_core.rollout import Ramp, Rollout
+from secateur_core.settings.compression import LOG_LOSS_LIMIT
 from secateur_core.settings.loop import LoopSettings
-
-LOG_LOSS_MARGIN = 0.01
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,8 @@ def harm(seen: Comparison, budget: float) -> str | None:
     paired = seen.balanced or seen.pooled
     if paired and paired.auc.lower > budget:
         return f"it loses {paired.auc} of AUC, and {budget:.2%} is allowed"
-    if paired and paired.log_loss.lower > LOG_LOSS_MARGIN:
-        return f"its log loss is higher by {paired.log_loss}, and {LOG_LOSS_MARGIN:.0%} is allowed"
+    if paired and paired.log_loss.lower > LOG_LOSS_LIMIT:
+        return f"its log loss is higher by {paired.log_loss}, and {LOG_LOSS_LIMIT:.0%} is allowed"
     if seen.ctr_change and seen.ctr_change.upper < 0:
         return f"it changed CTR by {seen.ctr_change}"
     return None
@@ -104,7 +103,7 @@ def _lacking(ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float
     paired = _deciding(ramp, seen)
     if paired is None:
         return f"{seen.impressions:,} matured impressions with {seen.clicks:,} clicks are too few to judge"
-    for name, loss, margin in (("AUC", paired.auc, budget), ("log loss", paired.log_loss, LOG_LOSS_MARGIN)):
+    for name, loss, margin in (("AUC", paired.auc, budget), ("log loss", paired.log_loss, LOG_LOSS_LIMIT)):
         if loss.upper >= margin:
             need = _traffic_needed(seen.impressions, loss.upper - loss.estimate, margin - loss.estimate)
             return f"its loss in {name} is {loss}, not yet shown to be within {margin:.2%}; {need}"

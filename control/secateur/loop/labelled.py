@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from secateur.loop.documents import DamagedFile
-from secateur_core.errors import StoreError
+from secateur_core.errors import DamagedFile, StoreError
 from secateur_core.registry import Registry
 
 FORMAT = 1

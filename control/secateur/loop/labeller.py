@@ -15,7 +15,6 @@ import polars as pl
 
 from secateur.loop.catalogue import Catalogue
 from secateur.loop.checkpoint import Health, load_checkpoint, save_checkpoint
-from secateur.loop.documents import DamagedFile
 from secateur.loop.exclusions import list_exclusions
 from secateur.loop.feed import Outage
 from secateur.loop.figures import Totals
@@ -23,6 +22,7 @@ from secateur.loop.impressions import feed_counts, label_rows, top_k_agreement, 
 from secateur.loop.labelled import REQUEST, hash_units, list_labelled, read_rows, score_column, write_labelled
 from secateur.loop.tally import GROUPS
 from secateur.loop.waiting import REMEMBERED_WINDOWS, WaitingRoom
+from secateur_core.errors import DamagedFile
 from secateur_core.journal.reader import read_bytes, read_segment
 from secateur_core.journal.segments import Segment, completeness, list_segments, recover
 from secateur_core.settings.loop import LoopSettings

@@ -12,12 +12,12 @@ import polars as pl
 
 from secateur.loop.catalogue import Catalogue
 from secateur.loop.comparison import Cell
-from secateur.loop.documents import DamagedFile
 from secateur.loop.exclusions import Span, without
 from secateur.loop.labelled import LabelledFile, list_labelled, read_rows
 from secateur.loop.live import baseline_periods
 from secateur.loop.summary import Summary, summarise
 from secateur.loop.tally import TALLY_SHAPE, Tally
+from secateur_core.errors import DamagedFile
 from secateur_core.settings.loop import LoopSettings
 
 FORMAT = 1

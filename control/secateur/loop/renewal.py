@@ -3,9 +3,7 @@
 Versions are immutable and the rollout is changed last, so a run that is killed can simply be repeated.
 """
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import get_args
 
 import polars as pl
@@ -14,19 +12,22 @@ from msgspec.structs import replace
 from secateur import jobs
 from secateur.loop import steps
 from secateur.loop.compatibility import require_compatible
-from secateur.loop.decisions import LOG_LOSS_MARGIN
 from secateur.loop.limits import budget_of
 from secateur.loop.live import RECENT_PERIODS
 from secateur.loop.plan import Plan
 from secateur.loop.runs import Run
 from secateur.loop.training_rows import Rows, gather, trained_until
+from secateur_compress.modules.jobs import refresh_parent
+from secateur_compress.ranking.jobs import train_parent
+from secateur_compress.recalibration import recalibrate
 from secateur_core.console import say
+from secateur_core.files import scratch_folder
 from secateur_core.manifest import Manifest
 from secateur_core.quality import auc, log_loss
 from secateur_core.rollout import Rollout, RolloutLog
 from secateur_core.scorer import Scorer
 from secateur_core.settings import Settings
-from secateur_core.settings.compression import Architecture
+from secateur_core.settings.compression import LOG_LOSS_LIMIT, Architecture
 from secateur_core.splits import LABEL, TIME, WEIGHT, Splits
 
 _SHORT_MEMORY_PERIODS = 2
@@ -54,8 +55,8 @@ class Renewal:
             require_compatible(self.registry, [self.incumbent.version, given_parent.version])
         if self.plan.sibling is not None:
             self._move_to_sibling(self.plan.sibling)
-        with tempfile.TemporaryDirectory(prefix="secateur-") as workdir:
-            rows = gather(self.registry, self.old_parent, self.settings.loop, Path(workdir))
+        with scratch_folder() as workdir:
+            rows = gather(self.registry, self.old_parent, self.settings.loop, workdir)
             # No model is judged on a row that it or an ancestor trained on.
             unseen_after = max(
                 map(trained_until, filter(None, (self.incumbent, self.old_parent, given_parent)))
@@ -86,7 +87,7 @@ class Renewal:
     def _recalibrated(self, rows: Rows, unseen_after: float, _: Manifest | None) -> Manifest:
         since = max(unseen_after, rows.newest - RECENT_PERIODS * self.settings.loop.period)
         recent = rows.frame.filter(pl.col(TIME) > since).top_k(_MOST_CALIBRATION_ROWS, by=TIME).collect()
-        candidate = jobs.recalibrate(self.registry, self.incumbent, recent)
+        candidate = recalibrate(self.registry, self.incumbent, recent)
         self._tell(
             f"{candidate.version} is {self.incumbent.version}, recalibrated on {recent.height:,} rows."
         )
@@ -115,7 +116,7 @@ class Renewal:
             return None
         loss, rise = self._losses(self.incumbent, candidate, splits.test, unseen_after)
         against = f"{candidate.version} {_gains_or_loses(loss)} of AUC against {self.incumbent.version}"
-        if not (loss <= self.budget and rise <= LOG_LOSS_MARGIN):
+        if not (loss <= self.budget and rise <= LOG_LOSS_LIMIT):
             self._tell(f"{against}, and its log loss differs by {rise:+.2%}. It is not rolled out.")
             return None
         self._tell(f"{against}.")
@@ -144,11 +145,7 @@ class Renewal:
 
     def _trained(self, splits: Splits) -> Manifest:
         if self.old_parent.architecture == "module":
-            from secateur_compress.modules.jobs import refresh_parent
-
             return refresh_parent(self.registry, self.old_parent, splits, self.settings)
-        from secateur_compress.ranking.jobs import train_parent
-
         return train_parent(self.registry, splits, self.settings)
 
     def _compress(self, parent: Manifest, splits: Splits | None) -> Manifest | None:

@@ -1,12 +1,10 @@
 """A past log as requests and feedback."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,6 +12,7 @@ import polars as pl
 from secateur.loop.client import Client
 from secateur_core.console import progress
 from secateur_core.errors import InputError, SecateurError
+from secateur_core.files import scratch_folder
 from secateur_core.schema import Column
 from secateur_core.settings import Settings
 from secateur_core.splits import LABEL, TIME, UNIT
@@ -60,7 +59,7 @@ def replay(data: str, url: str, settings: Settings, limit: int | None = None) ->
     """Send a log, oldest row first, as fast as the service answers. The first refusal ends it."""
     refuse_weights(settings)
     counts, versions = Counter[str](), Counter[str]()
-    with closing(Client(url, settings)) as client, tempfile.TemporaryDirectory(prefix="secateur-") as workdir:
+    with closing(Client(url, settings)) as client, scratch_folder() as workdir:
         # Times and lists go as the file spells them, since only the model knows their pattern and separator.
         columns = [
             Column(column["name"], "quantity" if column["kind"] == "quantity" else "id")
@@ -68,9 +67,7 @@ def replay(data: str, url: str, settings: Settings, limit: int | None = None) ->
         ]
         if not columns:
             raise InputError(f"Model {settings.name!r} at {url} takes tensors, and no log.")
-        rows = read_log(data, settings.data, Path(workdir), columns=columns).rows.sort(
-            TIME, maintain_order=True
-        )
+        rows = read_log(data, settings.data, workdir, columns=columns).rows.sort(TIME, maintain_order=True)
         frame = (rows if limit is None else rows.head(limit)).collect()
         with progress("Replaying", frame.height) as advance:
             for visit in visits(frame, columns):

@@ -41,9 +41,7 @@ def reprune(
         raise InputError(
             f"{registry.name} takes tensors. Only a ranker has labelled rows to be re-pruned on."
         )
-    given = registry.manifest(parent) if parent else None
-    if given and given.parent:
-        raise InputError(f"{given.version} is compressed already. Its dense parent is {given.parent}.")
+    given = registry.parent(parent) if parent else None
 
     lease = Lease(registry, JOB)
     with lease.held():

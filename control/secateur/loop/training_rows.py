@@ -9,12 +9,11 @@ from pathlib import Path
 import polars as pl
 
 from secateur.loop.checkpoint import load_checkpoint
-from secateur.loop.documents import DamagedFile
 from secateur.loop.exclusions import without
 from secateur.loop.labelled import list_labelled, read_rows, write_rows
 from secateur_core.conform import conform
 from secateur_core.console import say
-from secateur_core.errors import InputError
+from secateur_core.errors import DamagedFile, InputError
 from secateur_core.manifest import Manifest, Roles
 from secateur_core.registry import Registry
 from secateur_core.schema import Column

@@ -1,6 +1,5 @@
 """The journal as one table, with a row for each scored row."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from secateur_core.files import scratch_folder
 from secateur_core.journal import segments
 from secateur_core.journal.reader import read_bytes, scored_rows
 from secateur_core.registry import Registry
@@ -56,7 +56,7 @@ def _feature_names(columns: Sequence[Column]) -> list[str]:
 def export_journal(registry: Registry, out: Path) -> int:
     """Write Parquet, and return the number of damaged bytes that were passed over."""
     columns, damaged = served_columns(registry), 0
-    with tempfile.TemporaryDirectory(prefix=".secateur-", dir=out.parent) as scratch:
+    with scratch_folder(out.parent) as scratch:
         rows, feedback = [], []
         # An empty segment comes first, so that an empty journal gives a table with all its columns.
         for part, data in enumerate(chain([b""], _contents(registry))):
@@ -64,14 +64,14 @@ def export_journal(registry: Registry, out: Path) -> int:
             damaged += records.damaged_bytes
             known, features = scored_rows(records.requests, columns)
             features.columns = [f"feature {index}" for index in range(len(columns))]
-            rows.append(Path(scratch, f"rows-{part}"))
+            rows.append(scratch / f"rows-{part}")
             known.with_columns(*features, part=part).write_parquet(rows[-1], compression="lz4")
-            feedback.append(Path(scratch, f"feedback-{part}"))
+            feedback.append(scratch / f"feedback-{part}")
             records.feedback.write_parquet(feedback[-1], compression="lz4")
         table = _join(pl.scan_parquet(rows, glob=False), pl.scan_parquet(feedback, glob=False))
         named = (pl.col(f"feature {index}").alias(name) for index, name in enumerate(_feature_names(columns)))
-        table.select(*_LEADING, *_TRAILING, *named).sink_parquet(Path(scratch, "table"))
-        Path(scratch, "table").replace(out)
+        table.select(*_LEADING, *_TRAILING, *named).sink_parquet(scratch / "table")
+        (scratch / "table").replace(out)
     return damaged
 
 

@@ -1,6 +1,5 @@
 """Sealed segments in the store, and the watermarks that say up to when they are all there."""
 
-import fcntl
 import os
 import shutil
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from secateur_core.errors import StoreError
-from secateur_core.formats import require_format
+from secateur_core.files import lock_folder
+from secateur_core.formats import decode
 from secateur_core.registry import Registry
 
 FORMAT = 1
@@ -87,11 +86,8 @@ def _watermarks(registry: Registry) -> dict[str, float]:
     for key in registry.store.sizes(_watermark_key(registry).rstrip("/")):
         # A writer that stopped since the listing has handed everything in.
         if (document := registry.store.get(key)) is not None:
-            require_format(document, FORMAT, f"The watermark {key}")
-            try:
-                marks[key.rpartition("/")[2]] = msgspec.json.decode(document, type=_Watermark).until
-            except msgspec.DecodeError as error:
-                raise StoreError(f"The watermark {key} is damaged: {error}") from None
+            remedy = "A running worker writes it again. Otherwise delete it."
+            marks[key.rpartition("/")[2]] = decode(document, _Watermark, FORMAT, key, remedy).until
     return marks
 
 
@@ -103,17 +99,6 @@ def completeness(registry: Registry, patience: float = 3600.0) -> Completeness:
     abandoned = tuple(writer for writer, until in marks.items() if now - until > patience)
     live = [until for writer, until in marks.items() if writer not in abandoned]
     return Completeness(min([now, *live]), len(live), abandoned)
-
-
-def lock_folder(folder: Path) -> int | None:
-    """A descriptor that owns the folder until it is closed or its process dies. None if it has an owner."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor
 
 
 def hand_in(registry: Registry, path: Path) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from secateur_core.errors import StoreError
+from secateur_core.files import lock_folder
 from secateur_core.journal import segments
 from secateur_core.journal.blocks import Block, Feedback, Request, pack
 from secateur_core.registry import Registry
@@ -135,7 +136,7 @@ class JournalWriter:
         # Recovery passes over hidden folders, so it cannot take this one before it is locked.
         hidden = self._folder.with_name(f".{self._name}")
         hidden.mkdir(parents=True, exist_ok=True)
-        descriptor = segments.lock_folder(hidden)
+        descriptor = lock_folder(hidden)
         assert descriptor is not None
         try:
             hidden.rename(self._folder)

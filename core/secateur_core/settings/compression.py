@@ -9,6 +9,9 @@ from secateur_core.settings.section import Section, Share
 Architecture = Literal["deepfm", "dcnv2", "dlrm"]
 Goal = Literal["speed", "size", "balanced"]
 
+LOG_LOSS_LIMIT = 0.01
+"""The relative rise in log loss that the gate and a rollout allow, whatever the budget for AUC."""
+
 
 class TrainSettings(Section):
     arch: Architecture = "deepfm"

@@ -1,0 +1,118 @@
+"""Commands that play a past log through the loop."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from secateur.cli.common import (
+    Arch,
+    Budget,
+    Drop,
+    Goal,
+    Home,
+    Json,
+    Label,
+    Name,
+    Seed,
+    Time,
+    Unit,
+    answer,
+    open_home,
+    time_option,
+)
+from secateur_core.errors import InputError
+from secateur_core.files import scratch_folder
+
+Data = Annotated[str, typer.Argument(help="A labelled log: a CSV, TSV or Parquet file, a folder or a glob.")]
+
+app = typer.Typer()
+
+
+@app.command()
+def backtest(
+    data: Data,
+    label: Label = None,
+    time: Time = None,
+    unit: Unit = None,
+    drop: Drop = None,
+    start: Annotated[str | None, typer.Option(help="When to go live (after a quarter of the rows).")] = None,
+    arch: Arch = None,
+    budget: Budget = None,
+    goal: Goal = None,
+    seed: Seed = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV file for each live row's time, label and score.")
+    ] = None,
+    report: Annotated[Path, typer.Option(help="The page to draw the result on.")] = Path("backtest.html"),
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Show what the loop would have done on a past log, in a temporary home."""
+    import dataclasses
+
+    from secateur.loop import backtest as rehearsal
+    from secateur.loop import backtest_periods
+    from secateur.loop.status import DECISION_FIELDS
+    from secateur.statuspage.backtest_page import backtest_page
+    from secateur_core.tables import read_log
+
+    settings, _ = open_home(
+        home,
+        name,
+        data={"label": label, "time": time, "unit": unit, "drop": drop or None},
+        train={"arch": arch, "seed": seed},
+        compress={"budget": budget, "goal": goal},
+    )
+    live_from = None if start is None else time_option(start, "--start")
+    for path in filter(None, (out, report)):
+        if path.is_dir() or not path.parent.is_dir() or path.resolve() == Path(data).resolve():
+            raise InputError(
+                f"Cannot write to {path}: give a file other than the log, in a folder that exists."
+            )
+    with scratch_folder() as workdir:
+        log = read_log(data, settings.data, workdir)
+        outcome = rehearsal.backtest(log, live_from, settings, workdir / "home")
+    periods = backtest_periods.periods(outcome.served)
+    if out:
+        backtest_periods.write_scores(outcome.served, log.roles, out)
+    page = backtest_page(
+        f"Backtest of {Path(data).name}", periods, outcome.decisions, settings.compress.budget_for("auc")
+    )
+    report.write_text(page, encoding="utf-8")
+    result = {
+        "periods": [dataclasses.asdict(period) for period in periods],
+        "decisions": [each.model_dump(mode="json", include=DECISION_FIELDS) for each in outcome.decisions],
+        "report": str(report),
+    }
+    answer(as_json, result, f"{backtest_periods.as_text(periods)}\nDrawn in {report}")
+
+
+@app.command()
+def replay(
+    data: Data,
+    url: Annotated[str, typer.Option(help="The service, such as http://127.0.0.1:3000.")],
+    label: Label = None,
+    time: Time = None,
+    unit: Unit = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Send only this many rows.")] = None,
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Send a log to a running service as requests and feedback. The rows become its training data."""
+    from secateur.loop import replay as sending
+
+    settings, registry = open_home(home, name, data={"label": label, "time": time, "unit": unit})
+    # Where the home is at hand, the log is taken to be like the one that its model was trained on.
+    known = [manifest.roles for manifest in registry.manifests() if manifest.roles]
+    if known and not settings.data.label:
+        usual = {
+            role: getattr(settings.data, role) or column for role, column in known[-1] if role != "weight"
+        }
+        settings = settings.model_copy(update={"data": settings.data.model_copy(update=usual)})
+    sent = sending.replay(data, url, settings, limit)
+    answer(
+        as_json, sent, "Sent {rows:,} rows with {clicks:,} clicks, in {requests:,} requests.".format(**sent)
+    )

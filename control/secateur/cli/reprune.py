@@ -1,0 +1,121 @@
+"""`reprune`, and the commands that decide which rows it learns from."""
+
+from typing import Annotated
+
+import typer
+
+from secateur.cli.common import (
+    Budget,
+    Home,
+    Json,
+    Label,
+    Name,
+    Prometheus,
+    Time,
+    Unit,
+    Weight,
+    answer,
+    open_home,
+    time_option,
+)
+from secateur_core.errors import InputError
+from secateur_core.files import scratch_folder
+
+app = typer.Typer()
+
+
+@app.command()
+def reprune(
+    prometheus: Prometheus = None,
+    parent: Annotated[str | None, typer.Option(help="A dense version to use, in place of a refresh.")] = None,
+    if_due: Annotated[
+        bool, typer.Option("--if-due", help="Only if the schedule or drift calls for it.")
+    ] = False,
+    budget: Budget = None,
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Run the re-prune job once: read the drift, refresh, search again, and start a rollout."""
+    import msgspec
+
+    from secateur.loop import reprune as job
+
+    settings, registry = open_home(home, name, loop={"prometheus": prometheus}, compress={"budget": budget})
+    run = job.reprune(registry, settings, parent=parent, if_due=if_due)
+    if run is None:
+        answer(as_json, {"outcome": "not due"}, "Nothing is due.")
+    else:
+        answer(as_json, msgspec.to_builtins(run), run.result)
+
+
+@app.command()
+def ingest(
+    files: Annotated[list[str], typer.Argument(help="Labelled rows with the columns of the live model.")],
+    label: Label = None,
+    time: Time = None,
+    unit: Unit = None,
+    weight: Weight = None,
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Add labelled rows from a warehouse to what the next re-prune trains on."""
+    from secateur.loop import training_rows
+    from secateur_core.rollout import RolloutLog
+    from secateur_core.tables import read_log
+
+    settings, registry = open_home(
+        home, name, data={"label": label, "time": time, "unit": unit, "weight": weight}
+    )
+    rollout = RolloutLog(registry).latest()
+    model = registry.manifest(rollout.incumbent) if rollout else registry.newest_parent()
+    roles = registry.manifest(model.dense_version).roles
+    if roles is None:
+        raise InputError(f"{model.version} was not trained from a log, so it has no use for labelled rows.")
+    data = settings.data.model_copy(
+        update={role: getattr(settings.data, role) or usual for role, usual in roles}
+    )
+    with scratch_folder() as workdir:
+        # Every file is read before any is stored, so that a bad one leaves the home as it was.
+        logs = [read_log(file, data, workdir, columns=registry.schema(model).columns) for file in files]
+        for file, log in zip(files, logs, strict=True):
+            training_rows.refuse_future(registry, log.rows, file)
+        added, known = map(sum, zip(*(training_rows.ingest(registry, log.rows) for log in logs), strict=True))
+    text = f"Added {added:,} rows." + (f" {known:,} had been added before." if known else "")
+    answer(as_json, {"rows": added, "already_there": known}, text)
+
+
+@app.command()
+def exclude(
+    since: Annotated[str | None, typer.Option("--from", help="Such as 2026-05-01T14:00Z.")] = None,
+    until: Annotated[str | None, typer.Option("--to", help="The first moment after the period.")] = None,
+    undo: Annotated[
+        bool,
+        typer.Option("--undo", help="Bring the period back; without one, accept a feed that looks broken."),
+    ] = False,
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Keep a bad period out of statistics and training. Its rows are not deleted."""
+    from secateur.loop.checkpoint import load_checkpoint
+    from secateur.loop.exclusions import Exclusion, add_exclusion
+    from secateur.loop.overview import moment
+
+    _, registry = open_home(home, name)
+    registry.newest_parent()
+    if since is not None and until is not None:
+        start, end = time_option(since, "--from"), time_option(until, "--to")
+    elif undo and since is None and until is None:
+        outage = load_checkpoint(registry).feed.ongoing()
+        if outage is None:
+            raise InputError("No feed looks broken. To bring a period back, give --from and --to.")
+        start, end = outage.start, registry.clock()
+    else:
+        raise InputError("Give the period with both --from and --to.")
+    if start >= end:
+        raise InputError(f"--from has to be before --to, and {moment(start)} is not before {moment(end)}.")
+    add_exclusion(registry, Exclusion(start, end, undo))
+    text = f"Rows from {moment(start)} to {moment(end)} {'count again' if undo else 'are left out'}."
+    answer(as_json, {"from": start, "to": end, "undo": undo}, text)
