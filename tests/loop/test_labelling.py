@@ -20,6 +20,7 @@ from secateur_core.splits import LABEL, TIME
 from secateur_service.engine import Engine
 from secateur_service.process import free_port
 from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur
+from tests.support.models import register_ranker
 from tests.support.servers import wait_for
 
 
@@ -259,6 +260,19 @@ def test_staleness_is_measured_against_the_first_periods_for_as_long_as_the_vers
         snapshot = shop.visit(200, PERIOD)
     assert snapshot.quality("v2").drift.staleness.lower > 0.02
     assert snapshot.quality("v2").drift.gap.lower < 0.01
+
+
+@pytest.mark.parametrize("same_parent", [True, False])
+def test_only_a_new_parent_starts_a_new_baseline(shop, same_parent):
+    for _ in range(7):
+        shop.visit(150, PERIOD)
+    shop.truth = (TRUTH + np.roll(TRUTH, 1)) / 2**0.5
+    heir = shop.add(blurred(0.05)) if same_parent else register_ranker(shop.registry, table=TRUTH).version
+    shop.change(steps.promote, heir, "operator", "A test.")
+    for _ in range(5):
+        snapshot = shop.visit(200, PERIOD)
+    staleness = snapshot.quality(heir).drift.staleness
+    assert staleness.lower > 0.02 if same_parent else staleness is None
 
 
 def test_thin_traffic_gets_a_baseline_in_the_end(shop):

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import msgspec
 import pytest
 
+from secateur.loop import steps
 from secateur.loop.figures import Drift, Interval, load_snapshot
 from secateur.loop.lease import JOB, LAPSES_AFTER, Busy, Holder, Lease
 from secateur.loop.plan import Plan, make_plan
@@ -23,7 +24,7 @@ from secateur_core.errors import StoreError
 from secateur_core.manifest import Figures, Manifest, Point, Verdict
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 from secateur_service.process import free_port
-from tests.loop.shop import START
+from tests.loop.shop import START, TRUTH
 
 LIMITS = {"compression_gap": 0.001, "staleness": 0.02, "calibration": 0.1, "latency_seconds": 0.05}
 FINE = Interval(0, -0.0005, 0.0005)
@@ -173,6 +174,19 @@ def test_the_schedule_the_cooldown_and_missed_runs(shop):
     record(3, "done")
     assert not wanted(STALE, 27), "the cooldown holds drift back"
     assert wanted(HEALTHY, 28), "but not the first of March"
+
+
+def test_the_schedule_lets_the_jobs_own_ramp_finish_until_its_deadline(open_shop):
+    def due_after(days):
+        shop.clock.now = started + days * DAY
+        return plan_if_due(shop.log, shop.log.latest(), HEALTHY, shop.settings) is not None
+
+    shop = open_shop(schedule="0 0 * * *", deadline="14d")
+    started = shop.clock.now
+    shop.change(steps.start, shop.add(TRUTH), "job", "A refresh.", shop.settings.loop, started)
+    assert (due_after(13), due_after(15)) == (False, True)
+    shop.change(steps.promote, "v3", "controller", "It is as good.")
+    assert due_after(3)
 
 
 def test_two_runs_never_overlap(shop):

@@ -158,6 +158,7 @@ def test_held_out_rows_are_the_newest_and_never_trained_on(site, tmp_path):
     assert everything.height == pytest.approx(27_500, abs=200)
     assert not everything[TIME].is_between(*bad).any()
     assert test.height == pytest.approx(750, rel=0.15)
+    assert rows.split(0.1, DAY, seed=0).test.collect().height == pytest.approx(375, rel=0.15)
     assert test[TIME].min() > site.registry.manifest("v2").trained_on.until
     assert test.join(train, on=[TIME, "user", "item"]).is_empty()
     assert (train[WEIGHT].min(), train[WEIGHT].max()) == pytest.approx((1 / 8, 1), rel=0.02)

@@ -1,5 +1,6 @@
 """The revisions and versions that the journal refers to, read once."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -30,6 +31,15 @@ class Catalogue:
 
     def dense_version(self, version: str) -> str:
         return self.manifest(version).dense_version
+
+    def elders(self, version: str, rollout: Rollout) -> list[str]:
+        """The earlier incumbents that have this version's dense parent."""
+        found = []
+        for earlier in rollout.previous:
+            with suppress(SecateurError):
+                if self.dense_version(earlier) == self.dense_version(version):
+                    found.append(earlier)
+        return found
 
     def score(self, version: str, features: pl.DataFrame) -> np.ndarray | None:
         """None if the version cannot be loaded: the rows are labelled all the same, without its scores."""

@@ -46,7 +46,7 @@ class Controller:
         changed = self.ledger.catch_up(
             state.labelled_until, state.excluded(self.registry), {*rollout.shares, *rollout.previous}
         )
-        self._redraw(changed)
+        self._redraw(rollout, changed)
         now, broken_feed = self.registry.clock(), state.feed.broken_at(state.labelled_until)
         comparisons, decision = self._compare(rollout), None
         if rollout.ramp:
@@ -104,14 +104,15 @@ class Controller:
             return None
         return steps.hold_back(rollout, parent if wanted else None, wanted)
 
-    def _assess(self, versions: set[str], newest: int, span: int) -> list[Quality]:
+    def _assess(self, rollout: Rollout, versions: set[str], newest: int, span: int) -> list[Quality]:
+        parent, elders = self.catalogue.dense_version, self.catalogue.elders
         found = (
-            assess(version, self.catalogue.dense_version(version), self.ledger.summaries, newest, span)
+            assess(version, parent(version), elders(version, rollout), self.ledger.summaries, newest, span)
             for version in sorted(versions, key=lambda version: int(version[1:]))
         )
         return [quality for quality in found if quality]
 
-    def _redraw(self, changed: set[int]) -> None:
+    def _redraw(self, rollout: Rollout, changed: set[int]) -> None:
         number, summaries = self.ledger.number, self.ledger.summaries
         oldest = number(self.labeller.state.labelled_until) - HISTORY_PERIODS
         points = [
@@ -120,7 +121,7 @@ class Controller:
             if oldest < number(point.start) and number(point.start) not in changed
         ]
         for period in changed & summaries.keys():
-            qualities = self._assess(set(summaries[period].latencies), period, 1)
+            qualities = self._assess(rollout, set(summaries[period].latencies), period, 1)
             points += [
                 PeriodQuality(
                     period * self.ledger.seconds,
@@ -149,7 +150,9 @@ class Controller:
             lag=max(now - self.settings.loop.attribution_window - state.labelled_until, 0.0),
             limits=limits_of(self.settings, self.catalogue.manifest(rollout.incumbent)),
             qualities=tuple(
-                self._assess(set(rollout.shares), self.ledger.number(state.labelled_until), RECENT_PERIODS)
+                self._assess(
+                    rollout, set(rollout.shares), self.ledger.number(state.labelled_until), RECENT_PERIODS
+                )
             ),
             comparisons=tuple(comparisons.values()),
             history=tuple(self._history),

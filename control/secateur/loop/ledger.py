@@ -150,7 +150,7 @@ class Ledger:
         newest = oldest + self._kept
         if old := [number for number in self._periods if not oldest <= number <= newest]:
             baselines = {
-                number for version in versions for number in baseline_periods(version, self.summaries)
+                number for version in versions for number in baseline_periods([version], self.summaries)
             }
             for number in set(old) - baselines:
                 del self._periods[number], self.summaries[number]

@@ -63,13 +63,18 @@ def _last_refresh(runs: Sequence[Run]) -> Run | None:
 
 
 def next_scheduled(log: RolloutLog, runs: Sequence[Run], settings: LoopSettings) -> float:
-    """The schedule's first time after the last refresh. If that is past, the run is owed."""
+    """The schedule's first time after the last refresh. If that is past, the run is owed.
+
+    The job's own ramp is let finish, or one that takes longer than the schedule's step would never end.
+    """
     if refresh := _last_refresh(runs):
         since = refresh.started
     else:
         first = log.revision(1)
         since = first.time if first else log.registry.clock()
-    return next(CronSim(settings.schedule, datetime.fromtimestamp(since, UTC))).timestamp()
+    fires = next(CronSim(settings.schedule, datetime.fromtimestamp(since, UTC))).timestamp()
+    ramp = rollout.ramp if (rollout := log.latest()) else None
+    return max(fires, ramp.deadline) if ramp and ramp.by == "job" else fires
 
 
 def resting(runs: Sequence[Run], settings: LoopSettings, now: float, *, due: bool) -> bool:

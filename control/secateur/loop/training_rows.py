@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from secateur.loop.checkpoint import load_checkpoint
@@ -23,7 +24,8 @@ from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 LOG_WEIGHT = "__log_weight__"
 """Set in the rows of the user's first log, which each refreshed parent's splits hand on to the next."""
 
-TEST_SHARE, VALID_SHARE, LEAST_POOL_ROWS = 0.1, 0.05, 5_000
+TEST_SHARES, LEAST_POOL_ROWS = (0.05, 0.1), 5_000
+"""The newest rows teach most, so the share rises only if the gate would get under half of what it wants."""
 # The gate's error falls with the root of the clicks: this many settle a budget of 0.5%.
 _GATE_CLICKS, _GATE_BUDGET, _MOST_TEST_ROWS = 2_000, 0.005, 500_000
 _FORGOTTEN_AFTER_HALF_LIVES = 8
@@ -89,12 +91,11 @@ class Rows:
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
         clicks = _GATE_CLICKS * max(_GATE_BUDGET / budget, 1) ** 2
         test_rows = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS)
-        pool = recent[TIME].top_k(int(test_rows / TEST_SHARE)).min()
+        share = float(np.clip(test_rows / 2 / max(recent.height, 1), *TEST_SHARES))
+        pool = recent[TIME].top_k(int(test_rows / share)).min()
         # Equal rows fall on the same side.
         draw = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT)).hash(seed) / 2.0**64
-        test, held_out = (
-            (pl.col(TIME) >= pool) & (draw < share) for share in (TEST_SHARE, TEST_SHARE + VALID_SHARE)
-        )
+        test, held_out = ((pl.col(TIME) >= pool) & (draw < limit) for limit in (share, 1.5 * share))
         half_lives = self.age / half_life
         train = self.frame.filter(~held_out, half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(
             (pl.col(WEIGHT) * 0.5**half_lives).cast(pl.Float32)
