@@ -1,5 +1,6 @@
 """The gate: is a candidate provably within the budget of its parent?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,10 @@ class Outcomes:
     units: np.ndarray | None = None
 
 
+def metric_title(name: str) -> str:
+    return "AUC" if name == "auc" else name.replace("_", " ")
+
+
 def judge(
     parent: Estimate, candidate: Estimate, budget: float, metric: str, units: np.ndarray | None = None
 ) -> Verdict:
@@ -39,8 +44,8 @@ def judge(
         metric=metric,
         parent={metric: parent.value},
         candidate={metric: candidate.value},
-        reason=f"The loss of {metric} is {loss.value:.3%}, and at most {upper_bound:.3%} with "
-        f"{CONFIDENCE:.0%} confidence: {'within' if passed else 'over'} the budget of {budget:.3%}.",
+        reason=f"The loss of {metric_title(metric)} is {loss.value:.3%}, and at most {upper_bound:.3%} "
+        f"with {CONFIDENCE:.0%} confidence: {'within' if passed else 'over'} the budget of {budget:.3%}.",
     )
 
 
@@ -56,12 +61,7 @@ def judge_ranking(outcomes: Outcomes, parent: np.ndarray, candidate: np.ndarray,
         }
         for scores in (parent, candidate)
     )
-    rise, shift = (after[name] / before[name] - 1 for name in ("log_loss", "mean_score"))
-    faults = []
-    if not rise <= LOG_LOSS_LIMIT:
-        faults.append(f"Log loss is {rise:.1%} above the parent's, and the limit is {LOG_LOSS_LIMIT:.0%}.")
-    if not abs(shift) <= MEAN_SCORE_LIMIT:
-        faults.append(f"The mean score moved by {shift:+.1%}, and the limit is {MEAN_SCORE_LIMIT:.0%}.")
+    faults = _faults(before, after)
     return verdict.model_copy(
         update={
             "passed": verdict.passed and not faults,
@@ -72,12 +72,27 @@ def judge_ranking(outcomes: Outcomes, parent: np.ndarray, candidate: np.ndarray,
     )
 
 
+def _faults(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
+    """What no budget and no number of rows would mend. Only a ranker has these figures."""
+    if "mean_score" not in before:
+        return []
+    rise, shift = (after[name] / before[name] - 1 for name in ("log_loss", "mean_score"))
+    faults = []
+    if not rise <= LOG_LOSS_LIMIT:
+        faults.append(f"Log loss is {rise:.1%} above the parent's, and the limit is {LOG_LOSS_LIMIT:.0%}.")
+    if not abs(shift) <= MEAN_SCORE_LIMIT:
+        faults.append(f"The mean score moved by {shift:+.1%}, and the limit is {MEAN_SCORE_LIMIT:.0%}.")
+    return faults
+
+
 def advice(verdict: Verdict) -> str:
     """What it would take for a failed candidate to pass."""
-    if verdict.upper_bound <= verdict.budget:
+    if faults := _faults(verdict.parent, verdict.candidate):
+        return " ".join(faults)
+    if not verdict.upper_bound > verdict.budget or np.isinf(verdict.upper_bound):
         return verdict.reason
-    wider = f"It would pass at a budget of {verdict.upper_bound:.2%}"
-    if not verdict.loss < verdict.budget or not np.isfinite(verdict.upper_bound):
+    wider = f"It would pass at a budget of {np.ceil(verdict.upper_bound * 1e4 - 1e-9) / 1e4:.2%}"
+    if not verdict.loss < verdict.budget:
         return f"{wider}."
     rows = verdict.rows * ((verdict.upper_bound - verdict.loss) / (verdict.budget - verdict.loss)) ** 2
     return f"{wider}, or with about {float(f'{rows:.2g}'):,.0f} test rows in place of {verdict.rows:,}."

@@ -30,7 +30,7 @@ REFUSALS = {
     "'click' is not binary: it holds both -1 and 0": with_cell("click", "-1"),
     "'click' is empty in some rows": with_cell("click", ""),
     "one class only": as_text(respell(ROWS, "click", lambda _: "0")),
-    "The valid split has 0 clicks.*data.split": as_text(
+    "The valid split has 60 rows, 0 of them clicked.*data.split": as_text(
         ROWS[:300] + respell(ROWS[300:], "click", lambda _: "0")
     ),
     "'price' needs a number, and got 'free'": with_cell("price", "free"),

@@ -1,8 +1,6 @@
 """Homes written by earlier releases. The fixtures never change: a release that fails here must migrate."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,19 +10,9 @@ from secateur.loop.controller import Controller
 from secateur_compress.modules import storage
 from secateur_compress.ranking.jobs import load_parent
 from secateur_core.errors import StoreError
-from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
-from tests.formats.contents import SETTINGS, START, contents
-
-
-@pytest.fixture(params=[1])
-def stored(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"home-{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    expected = json.loads(Path(__file__).with_name(f"home-{request.param}.json").read_text())
-    return Registry(Store(tmp_path / "home"), clock=lambda: START + 500), expected
+from tests.formats.contents import SETTINGS, contents
 
 
 def test_everything_reads_as_it_was_written(stored):

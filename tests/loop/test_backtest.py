@@ -1,3 +1,4 @@
+import csv
 import dataclasses
 
 import polars as pl
@@ -5,10 +6,13 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
 
+from secateur.loop.backtest_periods import write_scores
 from secateur.loop.renewal import Renewal
 from secateur.simulator import DAY, Simulator
+from secateur.statuspage.backtest_page import backtest_page
 from secateur_core.errors import InputError
-from secateur_core.splits import TIME
+from secateur_core.manifest import Roles
+from secateur_core.splits import LABEL, TIME
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
 
@@ -77,3 +81,14 @@ def test_a_backtest_re_prunes_without_looking_ahead(log, tmp_path, monkeypatch):
 def test_a_backtest_that_cannot_work_is_refused_at_once(log, words, message):
     with pytest.raises(InputError, match=message):
         secateur("backtest", "log.parquet", *WORDS, *words.split(), home="home")
+
+
+def test_names_from_the_log_are_no_formula_in_the_scores_and_no_markup_on_the_page(tmp_path):
+    served = pl.DataFrame({TIME: [1.0], LABEL: [1], "score": [0.5]})
+    for time, label, header in (("=A1", "@x", ["time", "label"]), ('a,"b"', "score", ['a,"b"', "label"])):
+        write_scores(served, Roles(label=label, time=time), tmp_path / "out.csv")
+        with (tmp_path / "out.csv").open() as file:
+            assert list(csv.reader(file)) == [[*header, "score"], ["1", "1", "0.5"]]
+    page = backtest_page("Backtest of <script>.csv", [], [], 0.01)
+    assert "&lt;script&gt;.csv" in page
+    assert "<script>" not in page

@@ -288,6 +288,9 @@ def test_an_interrupted_recovery_goes_on_from_its_checkpoint(method, tmp_path, m
     assert len(steps) == 16 + 1
     assert pruner.removed() / parameters(subject.problem.wrapper) == pytest.approx(1 - subject.cost(rates))
     assert accuracy(subject.problem, student) > 0.9
+    path.write_bytes(path.read_bytes()[:100])
+    subject.recovered(rates, 2, checkpoint=path)
+    assert len(steps) == 16 + 1 + 2
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.0]), min_size=1, max_size=40), st.data())

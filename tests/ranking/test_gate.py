@@ -53,6 +53,7 @@ def test_the_same_order_with_worse_calibration_fails(distort, fault):
     assert verdict.upper_bound == pytest.approx(0, abs=1e-9)
     assert not verdict.passed
     assert fault in verdict.reason
+    assert fault in advice(verdict.model_copy(update={"upper_bound": 2 * BUDGET}))
 
 
 def test_scores_that_are_not_numbers_fail():
@@ -67,6 +68,7 @@ def test_advice_says_how_many_rows_would_do():
         advice(close)
         == "It would pass at a budget of 0.15%, or with about 40,000 test rows in place of 10,000."
     )
+    assert "a budget of 0.11%" in advice(close.model_copy(update={"upper_bound": 0.00102}))
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 9), st.integers(1, 5)), max_size=40))

@@ -6,9 +6,12 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 from secateur.fresh_rows import load_fresh_splits
+from secateur.simulator import Simulator, World
 from secateur_compress.ranking.jobs import compress_parent, train_parent
 from secateur_compress.recalibration import recalibrate
+from secateur_core.conform import conform
 from secateur_core.errors import InputError, StoreError
+from secateur_core.quality import auc
 from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
 from secateur_core.splits import LABEL
@@ -56,6 +59,21 @@ def test_weights_undo_the_sampling_of_negatives(registry, tmp_path):
     for manifest in (parent, child):
         scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
         assert scores.mean() == pytest.approx(log["click"].mean(), abs=0.04)
+
+
+@pytest.mark.parametrize(("rows", "rate", "sort"), [(150_000, 0.002, False), (20_000, 0.3, True)])
+def test_rare_clicks_and_a_log_sorted_by_label_train_normally(tmp_path, rows, rate, sort):
+    simulator = Simulator(World(users=50, items=20, click_rate=rate), lambda: 1_770_000_000.0)
+    log = simulator.log(rows).drop("timestamp")
+    registry = Registry(Store(tmp_path / "home"))
+    parent = train(registry, log.sort("click").with_row_index() if sort else log, tmp_path)
+    fresh = simulator.react(simulator.requests(50_000))
+    scorer, truth = Scorer.from_registry(registry, parent.version), fresh["probability"].to_numpy()
+    scores = scorer.score_frame(conform(fresh, scorer.schema.columns))
+    labels, weights = np.repeat([1, 0], len(truth)), np.concatenate([truth, 1 - truth])
+    reached, best = (auc(labels, np.tile(each, 2), weights) for each in (scores, truth))
+    assert reached - 0.5 > 0.8 * (best - 0.5)
+    assert scores.mean() == pytest.approx(truth.mean(), rel=0.3)
 
 
 def test_a_seed_gives_the_same_parent_again(registry, tmp_path):

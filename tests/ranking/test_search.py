@@ -113,6 +113,15 @@ def test_an_interrupted_search_repeats_no_finished_trial(tmp_path):
     assert first.tried + second.tried == whole.tried
 
 
+@pytest.mark.parametrize("pattern", ["scan.json", "0.9*.json", "0.9*/model.onnx"])
+def test_a_search_does_again_what_it_finds_damaged(tmp_path, pattern):
+    expected = run(Slope(tmp_path), tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        run(Slope(tmp_path, dies_at=3), tmp_path)
+    next(tmp_path.glob(f"searches/*/{pattern}")).write_bytes(b"\xff")
+    assert run(Slope(tmp_path), tmp_path).frontier == expected.frontier
+
+
 LAYERS = st.lists(
     st.tuples(
         st.integers(1, 1000),

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from secateur_compress.gate import metric_title
 from secateur_compress.report import charts
 from secateur_compress.report.page import render
 from secateur_compress.subject import Outcome
-
-_METRIC_NAMES = {"auc": "AUC"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ def write_report(outcome: Outcome, title: str, path: Path) -> None:
         title=title,
         outcome=outcome,
         point=outcome.point,
-        metric_name=lambda name: _METRIC_NAMES.get(name, name.replace("_", " ")),
+        metric_name=metric_title,
         scans=max(map(len, outcome.sensitivity.values()), default=0),
         heat={
             layer: {rate: _cell(loss, budget) for rate, loss in losses.items()}

@@ -95,7 +95,7 @@ def _count_rows(frame: pl.LazyFrame, name: str, by_time: bool) -> int:
     if min(clicks, rows - clicks) < 2:
         advice = ", or set data.split to random if clicks are not spread over time" if by_time else ""
         raise InputError(
-            f"The {name} split has {clicks:,} clicks in {rows:,} rows, too few of one class to judge a model "
-            f"by. Give more rows{advice}."
+            f"The {name} split has {rows:,} rows, {clicks:,} of them clicked: too few of one class to judge "
+            f"a model by. Give more rows{advice}."
         )
     return rows
