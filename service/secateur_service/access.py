@@ -3,6 +3,8 @@
 import base64
 import hmac
 import ipaddress
+import re
+import socket
 from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -29,6 +31,8 @@ def check_access(
         relayed = b"x-forwarded-for" in headers or b"forwarded" in headers
         if relayed or not is_loopback(peer) or (b"origin" in headers and not _local_page(headers[b"origin"])):
             raise Refusal(403, "Without SECATEUR_TOKEN, the service answers only callers on its own machine.")
+        if method != "POST" and path not in OPEN_PATHS and _foreign_name(headers.get(b"host", b"")):
+            raise Refusal(403, "Without SECATEUR_TOKEN, address the service as localhost or 127.0.0.1.")
     elif path not in OPEN_PATHS and not hmac.compare_digest(_offered(method, headers), token):
         raise Refusal(401, "Send the service's token as `Authorization: Bearer …`.")
 
@@ -38,6 +42,13 @@ def _local_page(origin: bytes) -> bool:
         return is_loopback(urlsplit(origin.decode()).hostname)
     except ValueError:
         return False
+
+
+def _foreign_name(host: bytes) -> bool:
+    """Any site can point its own name at loopback, and its pages then read without sending an origin."""
+    name = re.sub(r"\.?(:\d*)?$", "", host.decode("latin-1").lower(), count=1)
+    own = name.endswith(".localhost") or name == socket.gethostname().lower()
+    return "." in name and not own and not re.fullmatch(r"[\d.]+|\[.*\]", name)
 
 
 def _offered(method: str, headers: Mapping[bytes, bytes]) -> bytes:

@@ -35,7 +35,7 @@ class App:
     def __init__(self, settings: Settings, on_start: Callable[[routes.Worker], None] | None = None) -> None:
         self._settings = settings
         self._on_start = on_start
-        self.token = settings.token.get_secret_value().strip().encode() or None if settings.token else None
+        self.token = settings.token.get_secret_value().encode() if settings.token else None
         self.max_body = int(settings.serve.max_body)
         self.free_slots = settings.serve.max_in_flight
         self._free_bytes = BODIES_IN_FLIGHT * self.max_body

@@ -32,7 +32,7 @@ from secateur_core.splits import LABEL, TIME, WEIGHT
 from secateur_core.store import Store
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
-from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED
+from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED, STALE
 from tests.support.servers import wait_for
 
 
@@ -112,6 +112,15 @@ def test_calibration_alone_is_recalibrated_and_an_operators_split_is_left_alone(
     assert "an operator's experiment is running" in run.result
 
 
+def test_after_an_abrupt_change_a_parent_with_a_short_memory_wins(site):
+    loop = {"schedule": "0 0 29 2 *", "half_life": "90d", "period": "6h"}
+    site.settings = load_settings(**SMALL | {"compress": {"budget": 0.01, "rate": 0.0}}, loop=loop)
+    site.add_rows(10_000, shift_at=0.0, shift=1.0)
+    run = site.run(STALE)
+    assert (run.parent, site.registry.manifest("v3").parent) == ("v4", None)
+    assert site.registry.splits(site.registry.manifest("v4")).train.collect()[WEIGHT].min() < 0.05
+
+
 def test_a_worse_parent_is_refused(site):
     site.add_rows(6_000)
     train = Renewal._trained
@@ -158,10 +167,18 @@ def test_held_out_rows_are_the_newest_and_never_trained_on(site, tmp_path):
     assert everything.height == pytest.approx(27_500, abs=200)
     assert not everything[TIME].is_between(*bad).any()
     assert test.height == pytest.approx(750, rel=0.15)
-    assert rows.split(0.1, DAY, seed=0).test.collect().height == pytest.approx(375, rel=0.15)
     assert test[TIME].min() > site.registry.manifest("v2").trained_on.until
     assert test.join(train, on=[TIME, "user", "item"]).is_empty()
     assert (train[WEIGHT].min(), train[WEIGHT].max()) == pytest.approx((1 / 8, 1), rel=0.02)
+
+
+@pytest.mark.parametrize(("budget", "share", "pool"), [(0.005, 0.05, 0.8), (0.001, 0.1, 1.0)])
+def test_the_hold_out_is_thin_unless_the_budget_needs_more(budget, share, pool):
+    rows = as_rows(Simulator(dataclasses.replace(WORLD, click_rate=0.5), lambda: DAY).log(100_000, over=DAY))
+    splits = rows.split(budget, 2 * DAY, seed=0)
+    valid, test = splits.valid.collect(), splits.test.collect()
+    assert (test.height, 2 * valid.height) == pytest.approx((share * pool * 100_000,) * 2, rel=0.07)
+    assert 1 - test[TIME].min() / DAY == pytest.approx(pool, abs=0.03)
 
 
 def test_a_long_silence_does_not_age_the_first_log_away(site, tmp_path):

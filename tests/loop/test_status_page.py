@@ -91,7 +91,7 @@ def test_a_healthy_and_then_an_alarmed_home(page, shop, tmp_path):
 
 def test_the_page_is_read_only_and_behind_the_token(shop):
     with (
-        status_site(shop.registry.store.home, "s3cret") as url,
+        status_site(shop.registry.store.home, "s3cret\n") as url,
         httpx.Client(base_url=url, trust_env=False) as client,
     ):
         assert [client.get(path).status_code for path in ("/", "/metrics", "/livez")] == [401, 200, 200]

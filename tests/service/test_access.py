@@ -35,3 +35,17 @@ def test_who_is_served(token, peer, request_line, headers, status):
         assert refusal.status == status
     else:
         assert status == 200
+
+
+@pytest.mark.parametrize(
+    "host", [b"localhost:3000", b"127.0.0.1:3000", b"[::1]:3000", b"a.localhost", b"myhost", b""]
+)
+def test_this_machines_own_names_may_read(host):
+    assert check_access(None, "127.0.0.1", "GET", "/v1/models", {b"host": host}) is None
+
+
+@pytest.mark.parametrize("host", [b"site.example:3000", b"127.0.0.1.example", b"localhost.example."])
+def test_another_sites_name_for_loopback_reads_only_the_probes(host):
+    check_access(None, "127.0.0.1", "GET", "/readyz", {b"host": host})
+    with pytest.raises(Refusal, match="localhost"):
+        check_access(None, "127.0.0.1", "GET", "/v1/models", {b"host": host})

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -24,6 +24,11 @@ SETTINGS_FILE = Path("secateur.yaml")
 MODEL_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
+def _trimmed(token: SecretStr | None) -> SecretStr | None:
+    """A token from a file ends in a newline, which no header can carry."""
+    return SecretStr(text) if token and (text := token.get_secret_value().strip()) else None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="SECATEUR_",
@@ -37,7 +42,7 @@ class Settings(BaseSettings):
 
     home: str = ".secateur"
     name: Annotated[str, Field(pattern=MODEL_NAME)] = "default"
-    token: SecretStr | None = None
+    token: Annotated[SecretStr | None, AfterValidator(_trimmed)] = None
     task: str | None = None
     """`module:function`. A manifest alone never makes Secateur import anything."""
     data: DataSettings = Field(default_factory=DataSettings)
