@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.optimize import brentq
+from scipy.special import expit
 
 from secateur_core.settings.loop import DAY
 
@@ -72,7 +74,7 @@ class Simulator:
 
     def probability(self, rows: pl.DataFrame) -> np.ndarray:
         """The true chance that each raw row is clicked when it is shown at its `timestamp`."""
-        return _sigmoid(self._logits(rows) + self._intercept)
+        return expit(self._logits(rows) + self._intercept)
 
     def react(self, shown: pl.DataFrame) -> pl.DataFrame:
         """Adds `probability`, `click` and, for a click, the time `clicked_at`."""
@@ -196,13 +198,7 @@ class Simulator:
     def _intercept(self) -> float:
         random = np.random.default_rng([self.world.seed, 3])
         logits = self._logits(self._draw(random, np.full(20_000, self.world.start), 1))
-        low, high = -30.0, 30.0
-        for _ in range(30):
-            middle = (low + high) / 2
-            low, high = (
-                (middle, high) if _sigmoid(logits + middle).mean() < self.world.click_rate else (low, middle)
-            )
-        return low
+        return brentq(lambda shift: expit(logits + shift).mean() - self.world.click_rate, -30, 30)
 
     def _taste(self, trait: int, ids: np.ndarray, phase: np.ndarray) -> np.ndarray:
         """A standard normal for each id, which turns into an unrelated one as the phase grows by 1."""
@@ -231,7 +227,3 @@ def _with_everyone(drawn: np.ndarray, population: int, index: np.ndarray, rows: 
         return drawn
     turn = index * population // rows
     return np.where(turn != (index - 1) * population // rows, turn, drawn)
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from secateur_core.manifest import Roles
@@ -15,6 +16,12 @@ A unit or a time that is not known is null.
 """
 
 SPLIT_NAMES = ("train", "valid", "test")
+
+
+def unit_codes(rows: pl.DataFrame) -> np.ndarray:
+    """A number for each row's unit. A row whose unit is not known is a unit of its own."""
+    codes = pl.col(UNIT).rank("dense").cast(int).fill_null(-1 - pl.int_range(pl.len()))
+    return rows.select(codes).to_series().to_numpy()
 
 
 @dataclass(frozen=True)

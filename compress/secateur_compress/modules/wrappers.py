@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from secateur_compress.modules.batches import Signature
+from secateur_compress.ranking.network import Scores
 from secateur_core.schema import IDS, NUMBERS
 
 EPSILON = 1e-7
@@ -95,7 +96,7 @@ class Ranker(Wrapper):
         return torch.stack(parts, 1).reshape(-1, *wire.shape) if wire.shape else parts[0]
 
     def served(self) -> nn.Module:
-        return _Scores(self)
+        return Scores(self)
 
     def unwired(self) -> Wrapper:
         """The model on the inputs of its own loaders."""
@@ -104,15 +105,6 @@ class Ranker(Wrapper):
     def extras(self) -> dict[str, Tensor]:
         flag = {"gives_probabilities": torch.tensor(self.gives_probabilities)}
         return dict(self.named_buffers(recurse=False)) | flag
-
-
-class _Scores(nn.Module):
-    def __init__(self, ranker: Ranker) -> None:
-        super().__init__()
-        self.ranker = ranker
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.ranker(*inputs).sigmoid()
 
 
 @torch.no_grad()

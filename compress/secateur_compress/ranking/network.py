@@ -127,5 +127,5 @@ class Scores(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, ids: Tensor) -> Tensor:
-        return torch.sigmoid(self.network(ids))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return torch.sigmoid(self.network(*inputs))

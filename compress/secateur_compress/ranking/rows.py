@@ -11,7 +11,7 @@ from secateur_compress.gate import Outcomes
 from secateur_core.encoder import Encoder
 from secateur_core.errors import InputError
 from secateur_core.schema import IDS, Schema
-from secateur_core.splits import LABEL, UNIT, WEIGHT
+from secateur_core.splits import LABEL, WEIGHT, unit_codes
 
 _SHARD_BYTES = 64 << 20
 _READ_ROWS = 250_000
@@ -29,11 +29,7 @@ class HeldOut:
         frame = rows.collect()
         if frame.filter(pl.col(WEIGHT) > 0)[LABEL].n_unique() < 2:
             raise InputError(f"The {name} rows need both clicks and non-clicks. Give a longer log.")
-        # A row whose unit is not known is a unit of its own.
-        units = frame.select(pl.col(UNIT).rank("dense").cast(int).fill_null(-1 - pl.int_range(pl.len())))
-        return HeldOut(
-            frame, Outcomes(frame[LABEL].to_numpy(), frame[WEIGHT].to_numpy(), units[UNIT].to_numpy())
-        )
+        return HeldOut(frame, Outcomes(frame[LABEL].to_numpy(), frame[WEIGHT].to_numpy(), unit_codes(frame)))
 
 
 class Shards:

@@ -9,7 +9,7 @@ import polars as pl
 from secateur_core.manifest import Roles
 from secateur_core.quality import auc, auc_estimate, relative_loss, standard_error
 from secateur_core.settings.loop import DAY
-from secateur_core.splits import LABEL, TIME, UNIT
+from secateur_core.splits import LABEL, TIME, unit_codes
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,7 @@ def _period(rows: pl.DataFrame) -> Period:
     if not dense.value > 0:
         return Period(*head)
     gap = relative_loss(dense, served)
-    units = rows.select(pl.col(UNIT).rank("dense").cast(int).fill_null(-1 - pl.int_range(pl.len())))[
-        UNIT
-    ].to_numpy()
-    reach = 1.96 * standard_error(gap, units)[0]
+    reach = 1.96 * standard_error(gap, unit_codes(rows))[0]
     bounds = (gap.value - reach, gap.value + reach) if math.isfinite(reach) else None
     return Period(*head, served.value, auc(labels, rows["frozen"].to_numpy()), dense.value, gap.value, bounds)
 
