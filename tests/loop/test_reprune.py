@@ -181,6 +181,20 @@ def test_the_hold_out_is_thin_unless_the_budget_needs_more(budget, share, pool):
     assert 1 - test[TIME].min() / DAY == pytest.approx(pool, abs=0.03)
 
 
+def test_past_the_cap_the_newest_rows_stay_and_the_first_log_is_sampled_only_once(site, tmp_path):
+    site.add_rows(10_000)
+    capped = site.settings.loop.model_copy(update={"max_training_rows": 12_000})
+    first = gather(site.registry, site.registry.manifest("v1"), capped, tmp_path)
+    parent = train_parent(site.registry, first.split(0.01, DAY, seed=0), site.settings)
+    (again := tmp_path / "again").mkdir()
+    for rows in (first, gather(site.registry, parent, capped, again)):
+        frame = rows.frame.collect()
+        newest = frame.filter(pl.col(TIME) > site.clock.now - DAY)
+        assert frame.height == pytest.approx(12_000, rel=0.03)
+        assert newest.height > 8_000
+        assert (newest[WEIGHT].sum(), frame[WEIGHT].sum()) == pytest.approx((10_000, 30_000), rel=0.04)
+
+
 def test_a_long_silence_does_not_age_the_first_log_away(site, tmp_path):
     site.clock.now += 3_000 * DAY
     site.add_rows(100)

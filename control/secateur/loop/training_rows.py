@@ -12,6 +12,7 @@ import polars as pl
 from secateur.loop.checkpoint import load_checkpoint
 from secateur.loop.exclusions import without
 from secateur.loop.labelled import list_labelled, read_rows, write_rows
+from secateur.loop.thinning import CHANCE, find_horizon, thin
 from secateur_core.conform import conform
 from secateur_core.console import say
 from secateur_core.errors import DamagedFile, InputError
@@ -94,7 +95,7 @@ class Rows:
         share = float(np.clip(test_rows / 2 / max(recent.height, 1), *TEST_SHARES))
         pool = recent[TIME].top_k(int(test_rows / share)).min()
         # Equal rows fall on the same side.
-        draw = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT)).hash(seed) / 2.0**64
+        draw = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT, CHANCE)).hash(seed) / 2.0**64
         test, held_out = ((pl.col(TIME) >= pool) & (draw < limit) for limit in (share, 1.5 * share))
         half_lives = self.age / half_life
         train = self.frame.filter(~held_out, half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(
@@ -109,31 +110,36 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
     """The first log, what was ingested and what was served, less the excluded periods, in `workdir`."""
     stored, checkpoint = registry.splits(parent), load_checkpoint(registry)
     log = _first_log(stored, parent)
-    log_rows, log_until = log.select(pl.len(), pl.max(TIME)).collect().row(0)
+    log_until = log.select(pl.max(TIME)).collect().item() or 0
     # A feed that has just broken has already cost the last window some clicks, without showing it yet.
     sound_until = checkpoint.labelled_until - settings.attribution_window
     excluded = checkpoint.excluded(registry)
     ingested = list(registry.store.sizes(_ingested_folder(registry)))
-    total = log_rows + sum(int(key.rpartition("-")[2].removesuffix(".parquet")) for key in ingested)
-    served = []
+    counts = [_counted(log, settings.half_life)]
+    counts += (
+        _counted(frame.lazy(), settings.half_life) for frame in _read(registry, ingested, stored.columns)
+    )
+    served, total = [], sum(each["rows"].sum() for each in counts)
     for file in reversed(list_labelled(registry, until=sound_until)):
-        if file.end < (log_until or 0) or total > _MOST_THINNING * settings.max_training_rows:
+        if file.end < log_until or total > _MOST_THINNING * settings.max_training_rows:
             break
-        served.append(file.key)
+        served.append(file)
         total += file.rows
+    counts.append(
+        pl.DataFrame([(file.end, 1.0, file.rows) for file in served], counts[0].schema, orient="row")
+    )
+    horizon = find_horizon(pl.concat(counts), settings.max_training_rows, settings.half_life)
 
     def frames() -> Iterator[pl.DataFrame]:
         yield from log.collect_batches(chunk_size=_PART_ROWS)
         yield from _read(registry, ingested, stored.columns)
-        for frame in _read(registry, served[::-1], stored.columns):
-            yield frame.filter(pl.col(TIME).is_between(log_until or 0, sound_until, closed="none"))
+        for frame in _read(registry, [file.key for file in reversed(served)], stored.columns):
+            yield frame.filter(pl.col(TIME).is_between(log_until, sound_until, closed="none"))
 
-    share, paths = min(1.0, settings.max_training_rows / max(total, 1)), []
+    paths = []
     for number, part in enumerate(_in_parts(without(frame, excluded) for frame in frames())):
         paths.append(workdir / f"{number:06d}.parquet")
-        (part if share == 1 else part.sample(fraction=share, seed=number)).write_parquet(
-            paths[-1], compression="lz4"
-        )
+        thin(part, horizon, settings.half_life, number).write_parquet(paths[-1], compression="lz4")
     frame = pl.scan_parquet(paths, glob=False) if paths else log.clear()
     newest = frame.select(pl.max(TIME)).collect().item() or 0.0
     days = frame.select((pl.col(TIME) // DAY).unique().sort()).collect()[TIME]
@@ -146,9 +152,15 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
     return replace(rows, frame=frame.filter(rows.age < settings.history))
 
 
+def _counted(rows: pl.LazyFrame, half_life: float) -> pl.DataFrame:
+    """In steps of time within which a row's chance hardly changes."""
+    step = (pl.col(TIME) // (half_life / 16)).alias("step")
+    return rows.group_by(step).agg(pl.mean(TIME, CHANCE), rows=pl.len()).drop("step").collect()
+
+
 def _shaped(columns: Sequence[Column]) -> list[pl.Expr]:
     # A selector by name, since `pl.col` reads a name such as "^a$" or "*" as a pattern.
-    names = [*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, LOG_WEIGHT]
+    names = [*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, LOG_WEIGHT, CHANCE]
     return [pl.selectors.by_name(name).as_expr() for name in names]
 
 
@@ -157,6 +169,8 @@ def _first_log(stored: Splits, parent: Manifest) -> pl.LazyFrame:
     if LOG_WEIGHT not in rows.collect_schema():
         time = pl.col(TIME).fill_null(parent.created).clip(upper_bound=parent.created)
         rows = rows.with_columns(time, pl.col(WEIGHT).alias(LOG_WEIGHT))
+    if CHANCE not in rows.collect_schema():
+        rows = rows.with_columns(pl.lit(1.0).alias(CHANCE))
     rows = rows.filter(pl.col(LOG_WEIGHT).is_not_null()).with_columns(pl.col(LOG_WEIGHT).alias(WEIGHT))
     return rows.select(_shaped(stored.columns))
 
@@ -170,7 +184,8 @@ def _read(registry: Registry, keys: Sequence[str], columns: Sequence[Column]) ->
             continue
         # Rows served by a model with other columns cannot teach this one.
         if frame is not None and all(column.name in frame.columns for column in columns):
-            frame = conform(frame, columns).with_columns(pl.lit(None, pl.Float32).alias(LOG_WEIGHT))
+            added = pl.lit(None, pl.Float32).alias(LOG_WEIGHT), pl.lit(1.0).alias(CHANCE)
+            frame = conform(frame, columns).with_columns(added)
             yield frame.select(_shaped(columns))
 
 
