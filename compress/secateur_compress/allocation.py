@@ -13,6 +13,8 @@ Sensitivity = Mapping[str, Mapping[float, float]]
 _STEPS_BETWEEN_SCANS = 4
 # Breaks ties between cuts that the scan found free, in favour of spreading them over the layers.
 _LEAST_LOSS = 1e-6
+# Each round prices every layer. With very many, it takes several steps, so that the rounds do not multiply.
+_LAYERS_FOR_A_STEP = 40
 
 
 class Allocator:
@@ -31,11 +33,13 @@ class Allocator:
             layer.name: _curve(layer, sensitivity[layer.name]) for layer in layers if layer.max_rate > 0
         }
         self._path = [{layer.name: 0.0 for layer in layers}]
-        while step := self._cheapest_step(curves):
-            self._path.append(self._path[-1] | step)
+        while steps := self._cheapest_steps(curves):
+            for step in steps:
+                if cost(self._path[-1] | step) < cost(self._path[-1]):
+                    self._path.append(self._path[-1] | step)
         self.max_rate = 1 - cost(self._path[-1])
 
-    def _cheapest_step(self, curves: Mapping[str, Mapping[float, float]]) -> Rates | None:
+    def _cheapest_steps(self, curves: Mapping[str, Mapping[float, float]]) -> list[Rates]:
         rates = self._path[-1]
         cost = self._cost(rates)
         offers = [
@@ -44,10 +48,10 @@ class Allocator:
             for rate, loss in curve.items()
             if rate > rates[name] and (saved := cost - self._cost(rates | {name: rate})) > 0
         ]
-        if not offers:
-            return None
-        _, name, rate = min(offers)
-        return {name: rate}
+        steps: dict[str, Rates] = {}
+        for _, name, rate in sorted(offers):
+            steps.setdefault(name, {name: rate})
+        return list(steps.values())[: max(1, len(curves) // _LAYERS_FOR_A_STEP)]
 
     def rates(self, rate: float) -> Rates:
         """The mildest cut that removes at least `rate` of the cost."""

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 import torch
 
-from secateur_compress.ranking import cutting, lowering
+from secateur_compress.ranking import conversion, cutting, lowering
 from secateur_compress.ranking.conversion import exact_form, full_form
 from secateur_compress.ranking.features import fit_schema
 from secateur_compress.ranking.models import ARCHITECTURES
@@ -66,6 +66,26 @@ def test_the_compact_form_starts_close_to_any_parent(arch):
     parent = random_parent(arch)
     logits = [network.predict(IDS.numpy()) for network in (parent, full_form(parent, IDS))]
     assert np.var(logits[0] - logits[1]) < 0.1 * np.var(logits[0])
+
+
+def test_a_wide_parent_starts_closer_than_its_mlp_alone(monkeypatch):
+    parent = random_parent("deepfm")
+    monkeypatch.setattr(conversion, "_MOST_REGRESSED", 10)
+    compact = full_form(parent, IDS)
+    truth, whole = parent.predict(IDS.numpy()), compact.predict(IDS.numpy())
+    compact.curve.data.zero_()
+    compact.slope.data.zero_()
+    assert np.var(truth - whole) < 0.3 * np.var(truth - compact.predict(IDS.numpy()))
+
+
+def test_one_gradient_foretells_what_cutting_each_field_does():
+    compact = full_form(random_parent("deepfm"), IDS)
+    whole = compact.predict(IDS.numpy())
+    for field, foretold in enumerate(cutting.logits_without_fields(compact, LAYOUT, IDS).numpy()):
+        kept = torch.arange(3) != field
+        cut = cutting.cut_inputs(compact, IDS, kept, compact.table.weight, 32)
+        real = cut.predict(IDS[:, kept[LAYOUT.field_of_slot]].numpy())
+        assert np.var(real - foretold) < 0.3 * np.var(real - whole)
 
 
 def test_rotating_and_balancing_change_no_score():

@@ -162,3 +162,11 @@ def test_the_sensitive_layer_is_spared():
     }
     rates = Allocator(layers, sensitivity, lambda rates: 1 - sum(rates.values()) / 2).rates(0.4)
     assert rates == pytest.approx({"tender": 0, "spare": 0.8}, abs=1e-5)
+
+
+def test_hundreds_of_layers_go_in_the_order_of_their_loss_and_the_last_one_stays():
+    layers = [Layer(name=str(number), max_rate=1, scan_rates=(1.0,), stepped=True) for number in range(200)]
+    losses = {layer.name: {1.0: int(layer.name) / 1000} for layer in layers}
+    allocator = Allocator(layers, losses, lambda rates: 1 - sum(rates.values()) / 200 or np.inf)
+    assert [name for name, rate in allocator.rates(0.33).items() if rate] == list(map(str, range(66)))
+    assert allocator.max_rate == pytest.approx(199 / 200)

@@ -8,6 +8,8 @@ from secateur_compress.ranking.models import DLRM, DeepFM, Parent
 from secateur_compress.ranking.network import Affine, Network
 
 MOST_SQUARES = 64
+# A regression's time grows with the cube of its inputs.
+_MOST_REGRESSED = 1024
 
 
 def gradients(network: Network, ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,10 +57,13 @@ def full_form(parent: Parent, ids: Tensor) -> Compact:
         whole_gradients = gradients(exact, ids)[1]
 
     first_slots = torch.tensor([0, *parent.shape.widths[:-1]]).cumsum(0)
-    directions = _curved_directions(inputs, (whole_gradients - mlp_gradients)[:, first_slots].flatten(1))
-    residual = (logits - mlp_logits)[:, None]
-    curved = (inputs - inputs.mean(0)) @ directions
-    straight = Affine.fit(torch.cat([inputs, curved.square()], 1), residual).weight[: inputs.shape[1]]
+    slopes = (whole_gradients - mlp_gradients)[:, first_slots].flatten(1)
+    directions, residual = _curved_directions(inputs, slopes), (logits - mlp_logits)[:, None]
+    if inputs.shape[1] > _MOST_REGRESSED:
+        straight = slopes.mean(0)[:, None]
+    else:
+        curved = (inputs - inputs.mean(0)) @ directions
+        straight = Affine.fit(torch.cat([inputs, curved.square()], 1), residual).weight[: inputs.shape[1]]
     weight = torch.cat([straight, directions], 1)
     weight = weight / (inputs @ weight).std(0).clamp(min=1e-6)
     projection = Affine(weight, -inputs.mean(0) @ weight)
@@ -71,10 +76,12 @@ def full_form(parent: Parent, ids: Tensor) -> Compact:
 
 def _curved_directions(inputs: Tensor, slopes: Tensor) -> Tensor:
     """The directions in which a function bends most. Its gradient, regressed on its input, is its Hessian."""
-    hessian = Affine.fit(inputs, slopes).weight
-    root, inverse_root = matrix_roots(torch.atleast_2d(inputs.T.cov()))
+    kept = (inputs.var(0) * slopes.var(0)).argsort(descending=True)[:_MOST_REGRESSED].sort().values
+    hessian = Affine.fit(inputs[:, kept], slopes[:, kept]).weight
+    root, inverse_root = matrix_roots(torch.atleast_2d(inputs[:, kept].T.cov()))
     bends, axes = torch.linalg.eigh(root @ (hessian + hessian.T) @ root)
-    return inverse_root @ axes[:, bends.abs().argsort(descending=True)[: MOST_SQUARES - 1]]
+    found = inverse_root @ axes[:, bends.abs().argsort(descending=True)[: MOST_SQUARES - 1]]
+    return found.new_zeros(inputs.shape[1], found.shape[1]).index_copy_(0, kept, found)
 
 
 def matrix_roots(covariance: Tensor) -> tuple[Tensor, Tensor]:

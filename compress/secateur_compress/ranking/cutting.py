@@ -32,6 +32,15 @@ def field_curvatures(compact: Compact, layout: Layout, ids: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+def logits_without_fields(compact: Compact, layout: Layout, ids: Tensor) -> Tensor:
+    """A row for each field: the logits with its vectors at their mean, to first order."""
+    logits, slopes = gradients(compact, ids)
+    slots = compact.table(ids)
+    moves = (slopes * (slots.mean(0) - slots)).sum(2).T
+    return logits.repeat(len(compact.shape.widths), 1).index_add_(0, layout.field_of_slot, moves)
+
+
+@torch.no_grad()
 def rotate(compact: Compact, layout: Layout, ids: Tensor) -> Compact:
     """The same function, with each field's columns whitened and in order of importance."""
     table = compact.table.weight.clone()

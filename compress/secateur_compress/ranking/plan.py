@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import compress, pairwise
 
 from secateur_compress.ranking.compact import fine_columns
 from secateur_compress.ranking.network import Shape
@@ -24,10 +25,6 @@ _LASTING_FIELD, _LASTING_WIDTH, _LASTING_DEPTH = 0.5, 0.03, 0.3
 _CALL_TIME, _SLOT_TIME, _UNIT_TIME, _LAYER_TIME = 800, 200, 6, 150
 _GRAPH_BYTES = 1000
 _TIME_SHARES = {"speed": 0.9, "balanced": 0.5, "size": 0.1}
-
-
-def field_layer(name: str) -> str:
-    return f"field {name}"
 
 
 def hidden_layer(index: int) -> str:
@@ -54,6 +51,10 @@ class Planner:
     goal: str | None
     """None counts parameters, for a rate that the user fixed."""
 
+    @cached_property
+    def field_layers(self) -> list[str]:
+        return [f"field {field.name}" for field in self.schema.fields]
+
     def layers(self) -> list[Layer]:
         def stepped(name: str, whole: int, sizes: list[int]) -> Layer:
             rates = tuple(1 - size / whole for size in sizes if size < whole)
@@ -74,8 +75,8 @@ class Planner:
                 for index, width in enumerate(full.hidden)
             ),
             *(
-                stepped(field_layer(field.name), 1, [] if field.column in self.protected else [0])
-                for field in self.schema.fields
+                stepped(name, 1, [] if field.column in self.protected else [0])
+                for name, field in zip(self.field_layers, self.schema.fields, strict=True)
             ),
         ]
 
@@ -94,7 +95,7 @@ class Planner:
             return round(whole * (1 - rates.get(name, 0)))
 
         return Plan(
-            fields=tuple(bool(left(field_layer(field.name), 1)) for field in self.schema.fields),
+            fields=tuple([rates.get(name, 0) < 0.5 for name in self.field_layers]),
             row_rate=rates.get(ROWS, 0),
             dimension=left(DIMENSIONS, self.full.dimension),
             bits=left(BITS, 8),
@@ -104,7 +105,7 @@ class Planner:
 
     def cost(self, plan: Plan, rows: int, id_bytes: int) -> float:
         """Time and bytes, weighed by the goal, in units that only compare plans with each other."""
-        slots = sum(width for width, kept in zip(self.full.widths, plan.fields, strict=True) if kept)
+        slots = sum(compress(self.full.widths, plan.fields))
         widths = [slots * plan.dimension, *filter(None, plan.hidden)]
         weights = sum(a * b for a, b in pairwise([*widths, 1])) + widths[0] * plan.squares
         if self.goal is None:

@@ -39,6 +39,8 @@ TRIAL_STEPS, FINAL_STEPS = 3000, 9000
 # A trial that is this many budgets short after this share of its steps is given up.
 _HOPELESS, _FIRST_LOOK = 5, 0.15
 _FIT_ROWS = 8192
+# Cutting each field in turn takes time with the square of their number. Past this, one gradient stands in.
+_MOST_FIELDS_CUT = 96
 _RATES = "rates.json"
 
 
@@ -87,13 +89,21 @@ class RankerSubject:
         plan, lasting = self._planner.probe(layer, rate)
         if not any(plan.fields):
             return 1.0
-        student, selection = self._cut(self._full, self._planner.plan({}), plan)
-        with mixed_precision(torch.device("cpu")):
-            logits = student.predict(selection.ids(self._probe_ids).numpy())
-        truth = self._probe_truth
+        logits, truth = self._probe_logits(plan), self._probe_truth
         labels, weights = np.repeat([1, 0], len(truth)), np.concatenate([truth, 1 - truth])
         loss = 1 - auc(labels, np.tile(logits, 2), weights) / auc(labels, np.tile(truth, 2), weights)
         return loss * lasting
+
+    def _probe_logits(self, plan: Plan) -> np.ndarray:
+        if len(plan.fields) > _MOST_FIELDS_CUT and not all(plan.fields):
+            return self._without_fields[plan.fields.index(False)]
+        student, selection = self._cut(self._full, self._planner.plan({}), plan)
+        with mixed_precision(torch.device("cpu")):
+            return student.predict(selection.ids(self._probe_ids).numpy())
+
+    @cached_property
+    def _without_fields(self) -> np.ndarray:
+        return cutting.logits_without_fields(self._full, self._vocabulary.layout, self._probe_ids).numpy()
 
     @cached_property
     def _whole_cost(self) -> float:
