@@ -2,7 +2,8 @@
 
     python -m bench.loop_year
 
-Users see what the served model ranks highest, tastes drift, and items come and go.
+Users see what the served model ranks highest, tastes drift, and items come and go. The first log is a year of
+the same drift and traffic, so the training rows are as old in the first month as in the last.
 """
 
 import argparse
@@ -23,8 +24,9 @@ from secateur_core.conform import conform
 from secateur_core.quality import auc
 from secateur_core.settings import load_settings
 
-WORLD = World(drift_period=720 * DAY, item_lifetime=720 * DAY, zipf=0.6)
-FIRST_ROWS, REQUESTS_A_DAY, CANDIDATES, SHOWN = 300_000, 600, 16, 8
+LIVE = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
+WORLD = World(start=LIVE - 365 * DAY, drift_period=720 * DAY, item_lifetime=720 * DAY, zipf=0.6)
+REQUESTS_A_DAY, CANDIDATES, SHOWN = 600, 16, 8
 # A small parent and a cap on rows, so that thirteen trainings and searches take minutes and not hours.
 SETTINGS = {
     "train": {"hidden": (64, 32)},
@@ -77,9 +79,9 @@ def main() -> None:
     months = range(parser.parse_args().months + 1)
     starts = [datetime(2026 + month // 12, 1 + month % 12, 1, tzinfo=UTC).timestamp() for month in months]
     with tempfile.TemporaryDirectory() as home:
-        rehearsal = Rehearsal(Path(home), load_settings(**SETTINGS), WORLD.start)
+        rehearsal = Rehearsal(Path(home), load_settings(**SETTINGS), LIVE)
         simulator = Simulator(WORLD, rehearsal.clock)
-        rehearsal.go_live(as_rows(simulator.log(FIRST_ROWS)))
+        rehearsal.go_live(as_rows(simulator.log(365 * REQUESTS_A_DAY * SHOWN, over=365 * DAY)))
         for month, (_, end) in enumerate(pairwise(starts), 1):
             parts = []
             while rehearsal.clock.now < end:

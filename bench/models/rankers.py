@@ -54,7 +54,6 @@ def served_and_repruned(bench: Bench) -> Row:
         "BENCH_CACHE": str(bench.cache),
         "SECATEUR_HOME": str(home),
         "SECATEUR_TASK": "bench.models.rechub:deepfm",
-        "SECATEUR_COMPRESS__TRIALS": "1",
     }
     for words in (["ingest", str(home / "fresh.csv")], ["reprune"]):
         command = [sys.executable, "-m", "secateur", *words, "--json"]

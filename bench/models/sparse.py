@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -10,6 +11,7 @@ from torch.nn.utils import prune
 
 from bench.models import parents
 from bench.models.rows import Bench, Row
+from secateur_compress.modules import subject
 from secateur_core.manifest import WEIGHTS
 
 EPOCHS = 5
@@ -54,9 +56,18 @@ def ours(bench: Bench, **options: Any) -> Row:
     }
 
 
+def distilled(bench: Bench) -> Row:
+    """The recovery of `ours-90`, at its learning rate, with almost no cut: what training alone gains."""
+    with mock.patch.object(subject, "train", wraps=subject.train) as train:
+        bench.compress(bench.resnet(), method="unstructured", rate=0.9, epochs=0.01)
+    rate = train.call_args.args[2].learning_rate
+    return ours(bench, rate=1e-4, allocation="global", epochs=EPOCHS, learning_rate=rate)
+
+
 ROWS: dict[str, Callable[[Bench], Row]] = {
     "dense": dense,
     "dense-longer": partial(textbook, 0.0, EPOCHS, False),
+    "dense-distilled": distilled,
     "textbook-50-cut": partial(textbook, 0.5, 0, False),
     "textbook-50": partial(textbook, 0.5, EPOCHS, False),
     "textbook-50-sensitivity": partial(textbook, 0.5, EPOCHS, True),

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,7 @@ from secateur_compress.modules import graph, subject
 from secateur_core.manifest import MODEL
 
 SPEEDUP, RATE, EPOCHS = 3, 0.62, 16
-PEER_RATIOS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
+PEER_RATIOS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
 
 
 def ours(bench: Bench) -> Row:
@@ -42,7 +43,7 @@ def _rewritten(bench: Bench, model: nn.Module, name: str) -> Path:
     return folder
 
 
-def _cut_by_peer(bench: Bench, parent: Path) -> tuple[nn.Module, float]:
+def _cut_by_peer(bench: Bench, parent: Path, with_rewrite: bool) -> tuple[nn.Module, float]:
     """The recipe of Torch-Pruning's README, at the mildest ratio that is fast enough."""
     for ratio in PEER_RATIOS:
         model = bench.resnet()
@@ -54,15 +55,16 @@ def _cut_by_peer(bench: Bench, parent: Path) -> tuple[nn.Module, float]:
             ignored_layers=[model.fc],
             round_to=16,
         ).step()
-        if measure(bench.exported(model, "peer"), parent).speedup >= SPEEDUP:
+        folder = _rewritten(bench, model, "peer-cut") if with_rewrite else bench.exported(model, "peer-cut")
+        if measure(folder, parent).speedup >= SPEEDUP:
             break
     return model, ratio
 
 
-def peer(bench: Bench) -> Row:
+def peer(name: str, with_rewrite: bool, bench: Bench) -> Row:
     """Finetuned with the parent's own optimiser, for at least as much CPU time as Secateur trained."""
     parent, train = bench.exported(bench.resnet(), "plain"), bench.images[0]
-    model, ratio = _cut_by_peer(bench, parent)
+    model, ratio = _cut_by_peer(bench, parent, with_rewrite)
     model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(model.parameters(), 0, weight_decay=0.05, fused=True)
     allowed, started, epochs = bench.row("ours-structured", ours)["training_seconds"], time.process_time(), 0
@@ -77,8 +79,8 @@ def peer(bench: Bench) -> Row:
         parents.epoch(model, train, optimiser, set_rate)
         epochs += 1
     return bench.accuracy(bench.resnet(), model) | {
-        "plain": pair(bench.exported(model, "peer"), parent),
-        "with_our_rewrite": pair(_rewritten(bench, model, "peer-rewritten"), parent),
+        "plain": pair(bench.exported(model, name), parent),
+        "with_our_rewrite": pair(_rewritten(bench, model, f"{name}-rewritten"), parent),
         "ratio": ratio,
         "epochs": epochs,
     }
@@ -99,5 +101,6 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "vit": vit,
     "ours-structured": ours,
     "rewrite": rewrite,
-    "torch-pruning": peer,
+    "torch-pruning": partial(peer, "peer", False),
+    "torch-pruning-milder": partial(peer, "milder", True),
 }

@@ -44,3 +44,7 @@ def main() -> None:
             raise
         typer.echo(f"Error: cannot write to the home or the temporary folder: {cause[1].strip()}", err=True)
         sys.exit(1)
+    finally:
+        # Python takes a second to unload torch, and a signal would then end in a traceback.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
