@@ -193,7 +193,9 @@ def _notes(frontier: Sequence[Point], chosen: int, settings: CompressSettings) -
     point = frontier[chosen]
     if settings.latency_ms is not None and point.figures.latency_ms > settings.latency_ms:
         yield f"No rate reaches {settings.latency_ms:g} ms. This one takes {point.figures.latency_ms:.3g} ms."
-    if point.rate == 0 and not any(other.rate and other.certified for other in frontier):
+    elif settings.latency_ms is not None and point.rate == 0:
+        yield f"The parent's own graph, optimised without loss, already meets {settings.latency_ms:g} ms."
+    elif point.rate == 0 and not any(other.rate and other.certified for other in frontier):
         yield "No pruned model was certified, so this is the parent's own graph, optimised without loss."
     for other in frontier:
         if other.gate and not other.gate.passed:

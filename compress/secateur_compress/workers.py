@@ -41,10 +41,14 @@ class ClusterWorkers:
     """Files travel with the tasks, so the workers need no shared disk."""
 
     def __init__(self, subject: Subject, client: Any) -> None:
+        from distributed.protocol import pickle
+
         self._client = client
         # A task's result can be computed again when its worker dies, which scattered data cannot.
         with warnings.catch_warnings(action="ignore"):
-            self._subject = client.submit(lambda sent: sent, subject, pure=False)
+            self._subject = client.submit(pickle.loads, pickle.dumps(subject), pure=False)
+        if error := self._subject.exception():
+            raise SecateurError(f"A Dask worker cannot load the model, whose code it has to import: {error}")
         self.width = max(1, len(client.nthreads()))
 
     def _map(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:

@@ -1,3 +1,4 @@
+import importlib
 import shutil
 
 import numpy as np
@@ -9,8 +10,9 @@ from secateur.fresh_rows import load_fresh_splits
 from secateur.simulator import Simulator, World
 from secateur_compress.ranking.jobs import compress_parent, train_parent
 from secateur_compress.recalibration import recalibrate
+from secateur_compress.workers import open_workers
 from secateur_core.conform import conform
-from secateur_core.errors import InputError, StoreError
+from secateur_core.errors import InputError, SecateurError, StoreError
 from secateur_core.quality import auc
 from secateur_core.registry import Registry
 from secateur_core.scorer import Scorer
@@ -18,6 +20,8 @@ from secateur_core.splits import LABEL
 from secateur_core.store import Store
 from secateur_core.tables import load_splits
 from tests.ranking.small import quick_settings, shop_log
+
+ON_LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture
@@ -146,13 +150,7 @@ class DieOnce(WorkerPlugin):
 
 
 def test_a_search_on_two_dask_workers_survives_the_death_of_one(registry, tmp_path):
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **ON_LOOPBACK) as cluster, Client(cluster) as client:
         client.register_plugin(DieOnce(tmp_path / "died"))
         settings = quick_settings(compress={"cluster": cluster.scheduler_address, "trials": 2})
         child = compress_parent(registry, registry.manifest("v1"), settings)
@@ -161,3 +159,16 @@ def test_a_search_on_two_dask_workers_survives_the_death_of_one(registry, tmp_pa
     assert child.gate.passed
     assert child.rate > 0
     assert (child.gate.parent, child.gate.budget) == (local.gate.parent, local.gate.budget)
+
+
+def test_a_model_whose_code_the_workers_lack_is_refused_with_the_module():
+    class Elsewhere:
+        def __reduce__(self):
+            return importlib.import_module, ("only_on_the_client",)
+
+    with (
+        LocalCluster(n_workers=1, **ON_LOOPBACK) as cluster,
+        pytest.raises(SecateurError, match="only_on_the_client"),
+        open_workers(Elsewhere(), cluster.scheduler_address),
+    ):
+        pass

@@ -104,6 +104,12 @@ def test_a_latency_target_takes_the_mildest_model_that_meets_it(tmp_path):
     assert 0.22 < run(Slope(tmp_path), tmp_path, latency_ms=0.25).point.figures.latency_ms <= 0.25
 
 
+def test_a_latency_target_that_the_parent_meets_prunes_nothing(tmp_path):
+    outcome = run(Slope(tmp_path), tmp_path, latency_ms=2)
+    assert (outcome.point.rate, len(outcome.notes)) == (0, 1)
+    assert "already meets 2 ms" in outcome.notes[0]
+
+
 def test_an_interrupted_search_repeats_no_finished_trial(tmp_path):
     whole, first, second = Slope(tmp_path), Slope(tmp_path, dies_at=3), Slope(tmp_path)
     expected = run(whole, tmp_path)
