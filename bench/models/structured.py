@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +20,7 @@ from secateur_core.manifest import MODEL
 
 SPEEDUP, RATE, EPOCHS = 3, 0.62, 16
 PEER_RATIOS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
+_TAYLOR_BATCHES = 6
 
 
 def ours(bench: Bench) -> Row:
@@ -43,28 +45,34 @@ def _rewritten(bench: Bench, model: nn.Module, name: str) -> Path:
     return folder
 
 
-def _cut_by_peer(bench: Bench, parent: Path, with_rewrite: bool) -> tuple[nn.Module, float]:
+def _cut_by_peer(bench: Bench, parent: Path, with_rewrite: bool, taylor: bool) -> tuple[nn.Module, float]:
     """The recipe of Torch-Pruning's README, at the mildest ratio that is fast enough."""
     for ratio in PEER_RATIOS:
         model = bench.resnet()
-        torch_pruning.pruner.BasePruner(
+        importance = torch_pruning.importance
+        pruner = torch_pruning.pruner.BasePruner(
             model,
             torch.randn(1, 3, 32, 32),
-            importance=torch_pruning.importance.GroupMagnitudeImportance(p=2),
+            importance=importance.GroupTaylorImportance()
+            if taylor
+            else importance.GroupMagnitudeImportance(p=2),
             pruning_ratio=ratio,
             ignored_layers=[model.fc],
             round_to=16,
-        ).step()
+        )
+        for images, labels in islice(bench.images[0], _TAYLOR_BATCHES * taylor):
+            nn.functional.cross_entropy(model(images), labels).backward()
+        pruner.step()
         folder = _rewritten(bench, model, "peer-cut") if with_rewrite else bench.exported(model, "peer-cut")
         if measure(folder, parent).speedup >= SPEEDUP:
             break
     return model, ratio
 
 
-def peer(name: str, with_rewrite: bool, bench: Bench) -> Row:
+def peer(name: str, with_rewrite: bool, taylor: bool, bench: Bench) -> Row:
     """Finetuned with the parent's own optimiser, for at least as much CPU time as Secateur trained."""
     parent, train = bench.exported(bench.resnet(), "plain"), bench.images[0]
-    model, ratio = _cut_by_peer(bench, parent, with_rewrite)
+    model, ratio = _cut_by_peer(bench, parent, with_rewrite, taylor)
     model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(model.parameters(), 0, weight_decay=0.05, fused=True)
     allowed, started, epochs = bench.row("ours-structured", ours)["training_seconds"], time.process_time(), 0
@@ -101,6 +109,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "vit": vit,
     "ours-structured": ours,
     "rewrite": rewrite,
-    "torch-pruning": partial(peer, "peer", False),
-    "torch-pruning-milder": partial(peer, "milder", True),
+    "torch-pruning": partial(peer, "peer", False, False),
+    "torch-pruning-milder": partial(peer, "milder", True, False),
+    "torch-pruning-taylor": partial(peer, "taylor", True, True),
 }
