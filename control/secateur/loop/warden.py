@@ -99,6 +99,8 @@ class Warden:
             for name in ("data", "train", "compress", "prune", "loop")
         }
         return {
+            # Threads that spin while they wait for each other get nowhere on cores that serving keeps busy.
+            "OMP_WAIT_POLICY": "PASSIVE",
             **os.environ,
             **sections,
             "SECATEUR_HOME": self.registry.store.home,
