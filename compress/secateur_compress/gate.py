@@ -74,7 +74,7 @@ def judge_ranking(outcomes: Outcomes, parent: np.ndarray, candidate: np.ndarray,
 
 def _faults(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
     """What no budget and no number of rows would mend. Only a ranker has these figures."""
-    if "mean_score" not in before:
+    if not before.keys() >= {"log_loss", "mean_score"}:
         return []
     rise, shift = (after[name] / before[name] - 1 for name in ("log_loss", "mean_score"))
     faults = []

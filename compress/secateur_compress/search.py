@@ -30,15 +30,16 @@ class Search:
     def scan(self, layers: Sequence[Layer]) -> dict[str, dict[float, float]]:
         cuts = [(layer.name, rate) for layer in layers if layer.max_rate > 0 for rate in layer.scan_rates]
         record = self._workdir / "scan.json"
-        if not _recall(record):
+        if not (text := _recall(record)):
             losses = []
             with progress("Scanning sensitivity", len(cuts)) as advance:
                 for loss in self._workers.probes(cuts):
                     losses.append(float(loss))
                     advance(1)
-            _remember(record, json.dumps(losses))
+            text = json.dumps(losses)
+            _remember(record, text)
         sensitivity: dict[str, dict[float, float]] = {}
-        for (name, rate), loss in zip(cuts, json.loads(_recall(record)), strict=True):
+        for (name, rate), loss in zip(cuts, json.loads(text), strict=True):
             sensitivity.setdefault(name, {})[rate] = loss
         return sensitivity
 

@@ -68,6 +68,8 @@ def test_advice_says_how_many_rows_would_do():
         advice(close)
         == "It would pass at a budget of 0.15%, or with about 40,000 test rows in place of 10,000."
     )
+    own_metric = {"parent": {"mean_score": 0.9}, "candidate": {"mean_score": 0.8}}
+    assert advice(close.model_copy(update=own_metric)) == advice(close)
     assert "a budget of 0.11%" in advice(close.model_copy(update={"upper_bound": 0.00102}))
 
 

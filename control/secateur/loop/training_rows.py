@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -110,25 +110,25 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
     """The first log, what was ingested and what was served, less the excluded periods, in `workdir`."""
     stored, checkpoint = registry.splits(parent), load_checkpoint(registry)
     log = _first_log(stored, parent)
-    log_until = log.select(pl.max(TIME)).collect().item() or 0
+    log_rows, log_until = log.select(pl.len(), pl.max(TIME).fill_null(0)).collect().row(0)
     # A feed that has just broken has already cost the last window some clicks, without showing it yet.
     sound_until = checkpoint.labelled_until - settings.attribution_window
     excluded = checkpoint.excluded(registry)
     ingested = list(registry.store.sizes(_ingested_folder(registry)))
-    counts = [_counted(log, settings.half_life)]
-    counts += (
-        _counted(frame.lazy(), settings.half_life) for frame in _read(registry, ingested, stored.columns)
-    )
-    served, total = [], sum(each["rows"].sum() for each in counts)
+    total = log_rows + sum(int(key.rpartition("-")[2].removesuffix(".parquet")) for key in ingested)
+    served = []
     for file in reversed(list_labelled(registry, until=sound_until)):
         if file.end < log_until or total > _MOST_THINNING * settings.max_training_rows:
             break
         served.append(file)
         total += file.rows
-    counts.append(
-        pl.DataFrame([(file.end, 1.0, file.rows) for file in served], counts[0].schema, orient="row")
-    )
-    horizon = find_horizon(pl.concat(counts), settings.max_training_rows, settings.half_life)
+    horizon = -np.inf
+    if total > settings.max_training_rows:
+        undated = chain([log], (frame.lazy() for frame in _read(registry, ingested, stored.columns)))
+        counts = [_counted(rows, settings.half_life) for rows in undated]
+        dated = [(file.end, 1.0, file.rows) for file in served]
+        counts.append(pl.DataFrame(dated, counts[0].schema, orient="row"))
+        horizon = find_horizon(pl.concat(counts), settings.max_training_rows, settings.half_life)
 
     def frames() -> Iterator[pl.DataFrame]:
         yield from log.collect_batches(chunk_size=_PART_ROWS)
