@@ -24,10 +24,10 @@ import typer
 from secateur.loop.overview import look
 from secateur.simulator import Simulator, World
 from secateur_core.files import scratch_folder
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.settings.loop import LoopSettings
-from secateur_core.store import Store
 from secateur_service.process import free_port
 
 app = typer.Typer()

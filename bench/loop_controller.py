@@ -29,14 +29,14 @@ from secateur.loop.controller import Controller
 from secateur.loop.traffic import COLUMNS, as_rows
 from secateur.loop.waiting import REMEMBERED_WINDOWS, WaitingRoom
 from secateur.simulator import CONTEXT, ITEM, Simulator, World
-from secateur_core.conform import conform
+from secateur_core.features.conform import conform
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.journal.blocks import Feedback, Request
 from secateur_core.journal.writer import JournalWriter
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.scorer import Scorer
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 
 RATE, START = 50_000, World().start
 

@@ -21,8 +21,8 @@ from secateur.loop.comparison import Cell, Experiment, compare, smallest_hashes
 from secateur.loop.decisions import carry_out, decide
 from secateur.loop.sequences import ALPHA, multiplier
 from secateur.loop.tally import GROUPS, Tally
-from secateur_core.quality import auc, relative_loss, standard_error
-from secateur_core.rollout import BUCKETS, split
+from secateur_core.home.rollout import BUCKETS, split
+from secateur_core.quality.metrics import auc, relative_loss, standard_error
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 
 BUDGET = 0.001

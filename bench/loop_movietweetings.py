@@ -16,13 +16,13 @@ import numpy as np
 import polars as pl
 
 from secateur_compress.ranking.jobs import train_parent
-from secateur_core.quality import auc
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
+from secateur_core.logs.log import read_log
+from secateur_core.logs.splits import LABEL, TIME, Splits
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
-from secateur_core.splits import LABEL, TIME, Splits
-from secateur_core.store import Store
-from secateur_core.tables import read_log
 
 MONTHS = (7, 8, 9, 10)
 EARLY_STOPPING_SHARE = 0.02

@@ -20,8 +20,8 @@ import polars as pl
 from secateur.loop.backtest import Rehearsal
 from secateur.loop.traffic import COLUMNS, as_rows
 from secateur.simulator import CONTEXT, DAY, ITEM, Simulator, World
-from secateur_core.conform import conform
-from secateur_core.quality import auc
+from secateur_core.features.conform import conform
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
 
 LIVE = datetime(2026, 1, 1, tzinfo=UTC).timestamp()

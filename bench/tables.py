@@ -16,14 +16,14 @@ import typer
 
 from bench.processes import COMMAND, timed
 from secateur.simulator import MILLION_IDS, Simulator
-from secateur_core.tables.log import MOST_COLUMNS
+from secateur_core.logs.log import MOST_COLUMNS
 
 app = typer.Typer()
 
 _READ = """
 import pathlib, sys
 from secateur_core.settings.data import DataSettings
-from secateur_core.tables import load_splits
+from secateur_core.logs.splitting import load_splits
 load_splits(sys.argv[1], DataSettings(label="click", unit="user"), pathlib.Path(sys.argv[2]))
 """
 

@@ -18,9 +18,9 @@ import psutil
 from loadtest import load
 from loadtest.environments import HERE, python_of
 from loadtest.workloads import RESULTS, Workload, copy_home, criteo_home, raw_rows, workloads
-from secateur_core.manifest import MODEL
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import MODEL
+from secateur_core.home.registry import Registry
 from secateur_service.process import free_port
 from tests.support.servers import wait_for
 

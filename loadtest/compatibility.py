@@ -7,10 +7,10 @@ import tempfile
 import numpy as np
 
 from loadtest.environments import HERE, python_of
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.scorer import Scorer
-from secateur_core.store import Store
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from tests.support.models import register_ranker, register_tensor_model
 from tests.support.servers import metric, service
 

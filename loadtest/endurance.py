@@ -19,10 +19,10 @@ import psutil
 
 from loadtest import load
 from loadtest.workloads import RESULTS, copy_home, criteo_home, raw_rows, workloads
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
 from secateur_core.journal import segments
 from secateur_core.journal.export import export_journal
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, split
 from secateur_service.process import ServiceProcess
 from tests.support.servers import metric, service, wait_for
 

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from secateur_core.manifest import Manifest
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, split
-from secateur_core.store import Store
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
+from secateur_core.home.store import Store
 
 RESULTS = Path(__file__).resolve().parent / "results"
 

@@ -14,9 +14,9 @@ from secateur.loop import steps
 from secateur.loop.labelled import list_labelled
 from secateur.simulator import Simulator, World
 from secateur_core.console import say
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_service.process import free_port
 
 LOG = "log.csv --label click --unit user --time timestamp"

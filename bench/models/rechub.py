@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import secateur
-from secateur_core.quality import auc
+from secateur_core.quality.metrics import auc
 
 BATCH, EPOCHS = 4096, 20
 MLP = {"dims": [400, 400, 400], "dropout": 0.2, "activation": "relu"}

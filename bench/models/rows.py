@@ -16,8 +16,8 @@ from bench.models import cifar, parents, resnet, vit
 from secateur_compress.export import export_onnx, write_sample
 from secateur_compress.gate import judge
 from secateur_compress.latency import measure
-from secateur_core.manifest import MODEL
-from secateur_core.quality import mean_estimate
+from secateur_core.home.manifest import MODEL
+from secateur_core.quality.metrics import mean_estimate
 
 Row = dict[str, Any]
 """Figures by name. A list is a `pair`, which is timed only when the row is shown."""

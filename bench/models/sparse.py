@@ -12,7 +12,7 @@ from torch.nn.utils import prune
 from bench.models import parents
 from bench.models.rows import Bench, Row
 from secateur_compress.modules import subject
-from secateur_core.manifest import WEIGHTS
+from secateur_core.home.manifest import WEIGHTS
 
 EPOCHS = 5
 

@@ -16,7 +16,7 @@ from bench.models import parents
 from bench.models.rows import Bench, Row, pair, summary
 from secateur_compress.latency import measure
 from secateur_compress.modules import graph, subject
-from secateur_core.manifest import MODEL
+from secateur_core.home.manifest import MODEL
 
 SPEEDUP, RATE, EPOCHS = 3, 0.62, 16
 PEER_RATIOS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)

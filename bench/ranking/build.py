@@ -11,11 +11,11 @@ from bench.ranking import peers
 from bench.ranking.cases import Case
 from bench.ranking.peers import Arena, Entry
 from secateur_compress.ranking.jobs import compress_parent, train_parent
-from secateur_core.manifest import MODEL
-from secateur_core.registry import Registry
+from secateur_core.home.manifest import MODEL
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
+from secateur_core.logs.splitting import load_splits
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
-from secateur_core.tables import load_splits
 
 PARENT, OURS = "Dense parent", "Secateur"
 PEERS = ("onnxruntime int8", "Torch-Pruning", "Torch-Pruning + int8")

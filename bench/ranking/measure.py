@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from secateur_compress.latency import model_call, read_sample, time_interleaved
-from secateur_core.manifest import MODEL, SCHEMA
+from secateur_core.home.manifest import MODEL, SCHEMA
 
 BATCHES = (1, 256, 4096)
 
 _RESIDENT = """
 import pathlib, sys, psutil
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
 before = psutil.Process().memory_info().rss
 scorer = Scorer.from_folder(pathlib.Path(sys.argv[1]))
 scorer.score_rows(scorer.schema.example_rows(256))

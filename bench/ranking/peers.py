@@ -29,13 +29,13 @@ from secateur_compress.ranking.network import Layout, Network, Scores
 from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_compress.ranking.training import Recipe, train_network
 from secateur_compress.ranking.weights import load_network
-from secateur_core.encoder import Encoder
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Verdict
-from secateur_core.quality import auc
-from secateur_core.schema import IDS, SCORE, Schema
-from secateur_core.scorer import Scorer
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, SCORE, Schema
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Verdict
+from secateur_core.logs.splits import LABEL, Splits
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, Splits
 
 RATES = (0.98, 0.96, 0.92, 0.88, 0.84, 0.8, 0.76, 0.68, 0.6, 0.5, 0.3)
 FINETUNES = ((0.01, 1), (0.1, 3), (0.7, 16))

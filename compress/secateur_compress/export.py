@@ -13,7 +13,7 @@ import onnx
 import torch
 
 from secateur_core.errors import InputError, SecateurError
-from secateur_core.manifest import SAMPLE
+from secateur_core.home.manifest import SAMPLE
 from secateur_core.runtime import open_session
 
 SAMPLE_ROWS = 256

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from secateur_core.manifest import Verdict
-from secateur_core.quality import Estimate, auc_estimate, log_loss, relative_loss, standard_error
+from secateur_core.home.manifest import Verdict
+from secateur_core.quality.metrics import Estimate, auc_estimate, log_loss, relative_loss, standard_error
 from secateur_core.settings.compression import LOG_LOSS_LIMIT
 
 CONFIDENCE = 0.95

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, Figures
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, Figures
 from secateur_core.runtime import open_session
 
 _BLOCK_SECONDS = 0.004

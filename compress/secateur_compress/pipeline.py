@@ -14,7 +14,7 @@ from secateur_compress.latency import measure
 from secateur_compress.search import Search
 from secateur_compress.subject import Outcome, Subject, Trial
 from secateur_compress.workers import open_workers
-from secateur_core.manifest import (
+from secateur_core.home.manifest import (
     MODEL,
     REPORT,
     SAMPLE,
@@ -25,7 +25,7 @@ from secateur_core.manifest import (
     Point,
     Verdict,
 )
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 from secateur_core.settings.compression import CompressSettings, Goal
 
 _MOST_SAFETY_TRIALS = 2

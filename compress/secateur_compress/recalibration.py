@@ -8,10 +8,10 @@ from secateur_compress.modules.storage import is_stored_module
 from secateur_compress.ranking import jobs as ranking_jobs
 from secateur_compress.ranking.calibration import fit_calibration
 from secateur_compress.ranking.rows import HeldOut
+from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
-from secateur_core.manifest import REPORT, SAMPLE, SCHEMA, WEIGHTS, Manifest
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
+from secateur_core.home.manifest import REPORT, SAMPLE, SCHEMA, WEIGHTS, Manifest
+from secateur_core.home.registry import Registry
 
 
 def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from secateur_core.manifest import Figures, Point, Record, Verdict
+from secateur_core.home.manifest import Figures, Point, Record, Verdict
 
 SCAN_RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
 

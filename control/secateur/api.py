@@ -21,13 +21,13 @@ from secateur_compress.report import write_report
 from secateur_compress.subject import Outcome
 from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
-from secateur_core.manifest import MODEL, REPORT, WEIGHTS, Description, Manifest, Verdict
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.manifest import MODEL, REPORT, WEIGHTS, Description, Manifest, Verdict
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.settings import Settings, load_settings
 from secateur_core.settings.compression import CompressSettings
 from secateur_core.settings.pruning import PruneSettings
-from secateur_core.store import Store
 
 __all__ = ["Feature", "Result", "Task", "compare", "compress", "load", "save"]
 

@@ -20,9 +20,9 @@ from secateur.simulator import Simulator, World
 from secateur_compress.ranking.jobs import train_parent
 from secateur_core.console import say
 from secateur_core.errors import SecateurError
-from secateur_core.manifest import Manifest
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog, split
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog, split
 from secateur_core.settings import Settings
 from secateur_service.process import free_port, running_service
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from secateur_core.console import say
-from secateur_core.manifest import Manifest
-from secateur_core.registry import Registry
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.registry import Registry
+from secateur_core.logs.splits import LABEL, TIME, Splits
+from secateur_core.logs.splitting import load_splits
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, TIME, Splits
-from secateur_core.tables import load_splits
 
 _KEY = "__key__"
 

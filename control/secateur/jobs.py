@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from secateur_core.manifest import Manifest
-from secateur_core.registry import Registry
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.registry import Registry
 from secateur_core.settings import Settings
 from secateur_core.settings.pruning import PruneSettings
 
 if TYPE_CHECKING:
-    from secateur_core.splits import Splits
+    from secateur_core.logs.splits import Splits
 
 
 def compress(

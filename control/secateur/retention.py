@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from secateur_core.manifest import MANIFEST, Manifest
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog
+from secateur_core.home.manifest import MANIFEST, Manifest
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings import Settings
 from secateur_core.settings.data import DataSettings
 from secateur_core.settings.loop import DAY

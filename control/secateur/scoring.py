@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from secateur_core.errors import InputError, SecateurError
+from secateur_core.features.scorer import Scorer
 from secateur_core.files import replacing
-from secateur_core.scorer import Scorer
+from secateur_core.logs.log import read_batches
+from secateur_core.logs.table import find_files
 from secateur_core.settings.data import DataSettings
-from secateur_core.tables import read_batches
-from secateur_core.tables.table import find_files
 
 _SLICE_ROWS = 65_536
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from secateur_core.errors import InputError
+from secateur_core.home.store import Store
 from secateur_core.settings import Settings
-from secateur_core.store import Store
 from secateur_service import routes, wire
 from secateur_service.access import check_access
 from secateur_service.cpus import threads_per_worker

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from secateur_core.schema import ColumnKind
+from secateur_core.features.schema import ColumnKind
 from secateur_service.deployment import Deployment
 from secateur_service.inference_protocol import PortMetadata, model_metadata
 from secateur_service.loaded import Ranker

@@ -6,9 +6,9 @@ import time
 from collections.abc import Mapping
 from itertools import islice
 
-from secateur_core.batch import Batch
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog, bucket
+from secateur_core.features.batch import Batch
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog, bucket
 from secateur_service.loaded import Loaded, Ranker, load_version
 from secateur_service.metrics import Metrics
 from secateur_service.rows import RowReader

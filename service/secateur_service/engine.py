@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from secateur_core.errors import InputError, StoreError
+from secateur_core.features.schema import Column
+from secateur_core.features.values import read_id
+from secateur_core.home.registry import Registry, model_names
+from secateur_core.home.store import Store
 from secateur_core.journal.blocks import Feedback, Layout
-from secateur_core.registry import Registry, model_names
-from secateur_core.schema import Column
 from secateur_core.settings.serving import ServeSettings
-from secateur_core.store import Store
-from secateur_core.values import read_id
 from secateur_service import scoring, wire
 from secateur_service.deployment import Deployment, Follower
 from secateur_service.limits import Refusal

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from secateur_core.errors import InputError
-from secateur_core.schema import SCORE
-from secateur_core.values import LARGEST
+from secateur_core.features.schema import SCORE
+from secateur_core.features.values import LARGEST
 from secateur_service import tensors, wire
 from secateur_service.deployment import Deployment
 from secateur_service.engine import Engine, answering_version, new_job

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from onnxruntime import NodeArg
 
-from secateur_core.batch import Batch, batch_of_rows
 from secateur_core.errors import SecateurError
-from secateur_core.known_answers import check_answers, sample_inputs
-from secateur_core.manifest import MODEL, SAMPLE, Manifest
-from secateur_core.registry import Registry
+from secateur_core.features.batch import Batch, batch_of_rows
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.known_answers import check_answers, sample_inputs
+from secateur_core.home.manifest import MODEL, SAMPLE, Manifest
+from secateur_core.home.registry import Registry
 from secateur_core.runtime import open_session
-from secateur_core.scorer import Scorer
 from secateur_service.metrics import Metrics, MissTally, VersionMeters
 
 Tensors = dict[str, np.ndarray]

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
-from secateur_core.encoder import Encoder
+from secateur_core.features.encoder import Encoder
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, inf)
 _STATUSES = (400, 401, 403, 404, 405, 408, 413, 415, 422, 500, 503)

@@ -5,11 +5,11 @@ import math
 import time
 from collections.abc import Sequence
 
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import BUCKETS, bucket
 from secateur_core.journal import segments
 from secateur_core.journal.blocks import Feedback, Request
 from secateur_core.journal.writer import JournalWriter
-from secateur_core.registry import Registry
-from secateur_core.rollout import BUCKETS, bucket
 from secateur_core.settings.loop import DAY
 from secateur_core.settings.serving import ServeSettings
 from secateur_service.cpus import worker_count

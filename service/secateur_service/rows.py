@@ -12,10 +12,10 @@ import msgspec
 from msgspec import UNSET, Meta
 from msgspec.structs import astuple
 
-from secateur_core.batch import Batch, plain_values, raw_columns, values_struct
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
-from secateur_core.values import LARGEST
+from secateur_core.features.batch import Batch, plain_values, raw_columns, values_struct
+from secateur_core.features.schema import Column
+from secateur_core.features.values import LARGEST
 from secateur_service import wire
 from secateur_service.limits import MAX_VALUE_LENGTH, Refusal
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from secateur_core.batch import Batch, join_batches
+from secateur_core.features.batch import Batch, join_batches
 from secateur_core.journal.blocks import Layout
 from secateur_service.deployment import Deployment
 

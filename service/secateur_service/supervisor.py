@@ -14,8 +14,8 @@ from pathlib import Path
 
 from secateur_core.errors import InputError, SecateurError
 from secateur_core.files import scratch_folder
+from secateur_core.home.store import Store
 from secateur_core.settings import Settings
-from secateur_core.store import Store
 from secateur_service.access import is_loopback
 from secateur_service.cpus import worker_count
 from secateur_service.limits import UPLOAD_SECONDS

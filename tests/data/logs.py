@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
+from secateur_core.logs.splitting import load_splits
 from secateur_core.settings.data import DataSettings
-from secateur_core.tables import load_splits
 
 START = 1_767_225_600
 HEADER = ["click", "time", "user", "item", "price", "visits", "tags"]

@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from secateur_core.encoder import Encoder
-from secateur_core.schema import FALLBACK, IDS, Field, Schema
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import FALLBACK, IDS, Field, Schema
+from secateur_core.logs.log import read_log
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
+from secateur_core.logs.splitting import load_splits
 from secateur_core.settings.data import DataSettings
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
-from secateur_core.tables import load_splits, read_log
 from tests.data.logs import HEADER, START, all_rows, as_text, clean_rows, kinds, load, write
 
 ROWS = 20_000
@@ -80,7 +81,7 @@ def test_an_odd_id_means_the_same_in_the_file_and_in_a_request(ids, tmp_path):
 
 
 def test_digits_that_turn_to_text_once_after_100_000_rows_are_ids(tmp_path, monkeypatch):
-    monkeypatch.setattr("secateur_core.tables.sample.SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("secateur_core.logs.sample.SAMPLE_ROWS", 2000)
     counts = [str(count) for count in np.random.default_rng(0).zipf(1.5, 110_000)]
     splits = load(table(tmp_path, thing=[*counts, "x9"], flag=["0"] * 110_000 + ["1"]))
     assert kinds(splits) == {"site": "id", "thing": "id", "flag": "id"}
@@ -126,8 +127,8 @@ def test_a_rare_click_in_a_log_sorted_by_label_reaches_every_split(days, tmp_pat
 
 
 def test_a_random_split_follows_the_seed_and_is_capped(tmp_path, monkeypatch):
-    monkeypatch.setattr("secateur_core.tables.splitting.MOST_HELD_OUT", 150)
-    monkeypatch.setattr("secateur_core.tables.table.BATCH_ROWS", 700)
+    monkeypatch.setattr("secateur_core.logs.splitting.MOST_HELD_OUT", 150)
+    monkeypatch.setattr("secateur_core.logs.table.BATCH_ROWS", 700)
     path = table(tmp_path, ".parquet", x=np.arange(3000) + 0.5)
     first, again, other = (
         load_splits(path, DataSettings(label="click"), tmp_path / "w", seed=s) for s in (1, 1, 2)

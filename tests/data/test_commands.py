@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from secateur.cli.main import app
 from secateur_core.errors import InputError
-from secateur_core.manifest import MODEL, SCHEMA, Figures, Point, Verdict
-from secateur_core.registry import Registry
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import MODEL, SCHEMA, Figures, Point, Verdict
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from secateur_core.runtime import open_session
-from secateur_core.scorer import Scorer
-from secateur_core.store import Store
 from tests.support.models import SHOP, linear_ranker, register_ranker, register_tensor_model
 
 
@@ -34,7 +34,7 @@ def secateur(*arguments):
 
 def test_score_keeps_the_order_and_agrees_with_requests(registry, monkeypatch):
     monkeypatch.setattr("secateur.scoring._SLICE_ROWS", 7)
-    monkeypatch.setattr("secateur_core.tables.text._BLOCK_BYTES", 500)
+    monkeypatch.setattr("secateur_core.logs.text._BLOCK_BYTES", 500)
     rows = [{"user": f"u{n % 70}", "item": n % 120, "price": n / 9 if n % 5 else None} for n in range(300)]
     pl.DataFrame(rows).rename({"user": "User "}).with_columns(note=1).write_csv("rows.csv")
     assert secateur("score", "rows.csv", "--out", "out.csv", "--json")["rows"] == 300

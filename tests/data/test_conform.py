@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
-from secateur_core.values import read_id, read_list, read_quantity, read_time
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column
+from secateur_core.features.values import read_id, read_list, read_quantity, read_time
 
 READERS = {
     "id": read_id,

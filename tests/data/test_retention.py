@@ -3,10 +3,10 @@ import os
 import pytest
 
 from secateur import retention
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, split
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from tests.support.models import register_ranker
 
 DAY = 86_400

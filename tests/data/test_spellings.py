@@ -5,9 +5,10 @@ from datetime import timedelta, timezone
 import polars as pl
 import pytest
 
+from secateur_core.logs.log import read_batches
+from secateur_core.logs.splits import LABEL, TIME
+from secateur_core.logs.splitting import load_splits
 from secateur_core.settings.data import DataSettings
-from secateur_core.splits import LABEL, TIME
-from secateur_core.tables import load_splits, read_batches
 from tests.data.logs import (
     HEADER,
     START,
@@ -143,7 +144,7 @@ def test_a_folder_or_glob_of_unlike_files(data, clean, tmp_path):
 
 
 def test_quoted_separators_and_newlines_survive_the_end_of_a_block(tmp_path, monkeypatch):
-    monkeypatch.setattr("secateur_core.tables.text._BLOCK_BYTES", 97)
+    monkeypatch.setattr("secateur_core.logs.text._BLOCK_BYTES", 97)
     rows = respell(ROWS[:300], "user", lambda cell: f'"{cell},\n""x""\n"')
     users = all_rows(load(write(tmp_path / "log.csv", as_text(rows))))["user"]
     assert users.to_list() == [f'{row[2]},\n"x"\n' for row in ROWS[:300]]

@@ -14,10 +14,10 @@ import polars as pl
 import pytest
 
 from secateur.loop.labelled import REQUEST, list_labelled, read_rows
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, bucket, split
-from secateur_core.splits import LABEL
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, bucket, split
+from secateur_core.home.store import Store
+from secateur_core.logs.splits import LABEL
 from secateur_service.process import free_port
 from tests.deploy.programs import CHART_VALUES, render_chart
 from tests.support.models import register_ranker

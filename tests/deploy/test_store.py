@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from secateur_core.errors import InputError, StoreError
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
-from secateur_core.store import Store
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from tests.support.models import register_ranker
 
 
@@ -72,7 +72,7 @@ def test_a_version_is_registered_and_scores(store):
 
 
 def test_without_keys_no_client_is_made(minio, monkeypatch):
-    monkeypatch.setattr("secateur_core.s3.S3Store", None)
+    monkeypatch.setattr("secateur_core.home.s3.S3Store", None)
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
         Store("s3://home/x")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from secateur_core.registry import Registry
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from tests.formats.contents import START
 
 

@@ -12,11 +12,11 @@ from secateur.loop.exclusions import list_exclusions
 from secateur.loop.labelled import list_labelled, read_rows
 from secateur.loop.runs import recent_runs
 from secateur.loop.training_rows import gather
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
+from secateur_core.logs.splits import LABEL
 from secateur_core.settings import load_settings
-from secateur_core.splits import LABEL
-from secateur_core.store import Store
 
 START = 1_800_000_000.0
 SETTINGS = {

@@ -12,10 +12,10 @@ from secateur.loop.controller import Controller
 from secateur.loop.training_rows import gather
 from secateur.simulator import FEATURES, Simulator
 from secateur_core.errors import SecateurError
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from secateur_service.engine import Engine
 from tests.formats.contents import SETTINGS
 from tests.loop.shop import secateur

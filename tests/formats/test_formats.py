@@ -10,7 +10,7 @@ from secateur.loop.controller import Controller
 from secateur_compress.modules import storage
 from secateur_compress.ranking.jobs import load_parent
 from secateur_core.errors import StoreError
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
 from secateur_core.settings import load_settings
 from tests.formats.contents import SETTINGS, contents
 

@@ -21,7 +21,7 @@ WORLD = World(users=400, items=80, zipf=0.3, click_delay=0.05, shift=0.6)
 def open_shop(tmp_path, monkeypatch):
     shops, salts = [], itertools.count()
     monkeypatch.setattr(
-        "secateur_core.rollout.secrets", SimpleNamespace(token_hex=lambda _: str(next(salts)))
+        "secateur_core.home.rollout.secrets", SimpleNamespace(token_hex=lambda _: str(next(salts)))
     )
 
     def open_one(**settings):

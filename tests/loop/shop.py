@@ -13,7 +13,7 @@ from secateur.loop import steps
 from secateur.loop.backtest import Rehearsal
 from secateur.loop.controller import Controller
 from secateur.loop.labelled import list_labelled, read_rows
-from secateur_core.manifest import Figures
+from secateur_core.home.manifest import Figures
 from secateur_core.settings import load_settings
 from tests.support.models import SHOP, register_ranker
 

@@ -11,8 +11,8 @@ from secateur.loop.renewal import Renewal
 from secateur.simulator import DAY, Simulator
 from secateur.statuspage.backtest_page import backtest_page
 from secateur_core.errors import InputError
-from secateur_core.manifest import Roles
-from secateur_core.splits import LABEL, TIME
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.splits import LABEL, TIME
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
 

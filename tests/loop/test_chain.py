@@ -14,10 +14,10 @@ import yaml
 from secateur.loop.runs import recent_runs
 from secateur.loop.traffic import Traffic
 from secateur.simulator import Simulator
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from secateur_service.process import free_port
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur

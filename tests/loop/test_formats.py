@@ -7,9 +7,9 @@ from secateur.loop.checkpoint import load_checkpoint
 from secateur.loop.labelled import hash_units
 from secateur.loop.runs import recent_runs
 from secateur_core.errors import StoreError
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 
 FORMAT_1 = {
     "rollout/00000001.json": """{"format": 1, "revision": 1, "time": 50.0, "salt": "ab", "incumbent": "v2",

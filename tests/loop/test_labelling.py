@@ -16,7 +16,7 @@ from secateur.loop.figures import load_snapshot
 from secateur.loop.labelled import REQUEST, ROW, list_labelled, score_column
 from secateur.loop.overview import alarms, look
 from secateur_core.errors import StoreError
-from secateur_core.splits import LABEL, TIME
+from secateur_core.logs.splits import LABEL, TIME
 from secateur_service.engine import Engine
 from secateur_service.process import free_port
 from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur

@@ -21,7 +21,7 @@ from secateur.loop.reprune import plan_if_due, reprune
 from secateur.loop.runs import Run, save_run
 from secateur.loop.warden import Warden
 from secateur_core.errors import StoreError
-from secateur_core.manifest import Figures, Manifest, Point, Verdict
+from secateur_core.home.manifest import Figures, Manifest, Point, Verdict
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 from secateur_service.process import free_port
 from tests.loop.shop import START, TRUTH

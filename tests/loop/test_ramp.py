@@ -4,7 +4,7 @@ import pytest
 from secateur.loop import steps
 from secateur.loop.decisions import decide
 from secateur.loop.figures import Comparison, Interval, Paired
-from secateur_core.rollout import split
+from secateur_core.home.rollout import split
 from secateur_core.settings.loop import DAY, LoopSettings
 from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred
 

@@ -24,12 +24,12 @@ from secateur.loop.training_rows import gather, ingest
 from secateur.simulator import DAY, Simulator
 from secateur_compress.ranking.jobs import train_parent
 from secateur_core.errors import InputError
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, split
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
+from secateur_core.home.store import Store
+from secateur_core.logs.splits import LABEL, TIME, WEIGHT
 from secateur_core.settings import load_settings
-from secateur_core.splits import LABEL, TIME, WEIGHT
-from secateur_core.store import Store
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
 from tests.loop.test_plan import GAP, HEALTHY, MISCALIBRATED, STALE

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from secateur_core.errors import InputError
-from secateur_core.registry import Registry
-from secateur_core.rollout import BUCKETS, RolloutLog, bucket, split
-from secateur_core.schema import Column
+from secateur_core.features.schema import Column
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import BUCKETS, RolloutLog, bucket, split
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from tests.loop.shop import secateur
 from tests.support.models import SHOP, register_ranker, register_tensor_model
 

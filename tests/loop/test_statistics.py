@@ -6,7 +6,7 @@ from bench.loop_decisions import CANDIDATES, simulate, unpaired_impressions
 from secateur.loop.comparison import KEPT_UNITS, sample_ratio_mismatch, smallest_hashes
 from secateur.loop.sequences import multiplier
 from secateur.loop.tally import GROUPS, Tally
-from secateur_core.quality import auc_estimate, standard_error
+from secateur_core.quality.metrics import auc_estimate, standard_error
 
 
 def test_a_bound_holds_at_every_look_where_a_fixed_one_does_not():

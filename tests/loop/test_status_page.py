@@ -10,9 +10,9 @@ from playwright.sync_api import sync_playwright
 from secateur.loop import steps
 from secateur.loop.figures import load_snapshot, save_snapshot
 from secateur.statuspage.server import serving_status
-from secateur_core.manifest import MODEL, REPORT, SCHEMA
+from secateur_core.home.manifest import MODEL, REPORT, SCHEMA
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from secateur_service.process import free_port
 from tests.loop.shop import PERIOD, TRUTH, blurred
 from tests.support.models import SHOP, linear_ranker, register_files

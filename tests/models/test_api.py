@@ -16,10 +16,10 @@ from secateur import InputError
 from secateur_compress.latency import read_sample
 from secateur_compress.modules import subject
 from secateur_compress.modules.problem import tensor_problem
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from secateur_core.runtime import open_session
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from tests.models import zoo
 
 

@@ -20,13 +20,13 @@ from secateur_compress.modules import jobs, storage
 from secateur_compress.modules.features import vocabularies_in
 from secateur_compress.modules.rankers import new_ranker
 from secateur_compress.recalibration import recalibrate
-from secateur_core.manifest import WEIGHTS
-from secateur_core.quality import auc
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import WEIGHTS
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
+from secateur_core.logs.splits import LABEL, WEIGHT
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
-from secateur_core.splits import LABEL, WEIGHT
-from secateur_core.store import Store
 from tests.models import zoo
 from tests.support.servers import service
 

@@ -10,8 +10,8 @@ from secateur_compress.gate import judge
 from secateur_compress.report import write_report
 from secateur_compress.report.knee import knee, monotone_curve
 from secateur_compress.subject import Layer, Outcome, Recovery, Trial
-from secateur_core.manifest import Figures, Point
-from secateur_core.quality import mean_estimate
+from secateur_core.home.manifest import Figures, Point
+from secateur_core.quality.metrics import mean_estimate
 
 HOSTILE = "<script>document.title='x'</script>$\\frac$\""
 

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from secateur_core.registry import Registry
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 from tests.ranking.small import finish, shop_log, start
 
 

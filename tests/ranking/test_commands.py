@@ -14,10 +14,10 @@ import pytest
 from scipy.special import expit
 
 from secateur_compress.ranking.jobs import load_parent
-from secateur_core.encoder import Encoder
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.store import Store
+from secateur_core.features.encoder import Encoder
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from tests.ranking.small import finish, start
 from tests.support.servers import service, wait_for
 

@@ -11,14 +11,14 @@ from secateur.simulator import Simulator, World
 from secateur_compress.ranking.jobs import compress_parent, train_parent
 from secateur_compress.recalibration import recalibrate
 from secateur_compress.workers import open_workers
-from secateur_core.conform import conform
 from secateur_core.errors import InputError, SecateurError, StoreError
-from secateur_core.quality import auc
-from secateur_core.registry import Registry
-from secateur_core.scorer import Scorer
-from secateur_core.splits import LABEL
-from secateur_core.store import Store
-from secateur_core.tables import load_splits
+from secateur_core.features.conform import conform
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
+from secateur_core.logs.splits import LABEL
+from secateur_core.logs.splitting import load_splits
+from secateur_core.quality.metrics import auc
 from tests.ranking.small import quick_settings, shop_log
 
 ON_LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -12,9 +12,9 @@ from secateur_compress.ranking.network import Layout, Shape
 from secateur_compress.ranking.row_optimiser import RowOptimiser
 from secateur_compress.ranking.vocabulary import Vocabulary
 from secateur_compress.ranking.weights import load_network, save_network
-from secateur_core.encoder import Encoder
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.runtime import open_session
-from secateur_core.schema import Column, Field, Schema
 
 SCHEMA = Schema(
     (Column("user", "id"), Column("tags", "list"), Column("price", "quantity")),

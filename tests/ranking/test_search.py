@@ -9,7 +9,7 @@ from secateur_compress import pipeline
 from secateur_compress.allocation import Allocator
 from secateur_compress.subject import SCAN_RATES, Layer, Recovery
 from secateur_core.errors import InputError
-from secateur_core.manifest import Figures, Verdict
+from secateur_core.home.manifest import Figures, Verdict
 from secateur_core.settings.compression import CompressSettings
 
 

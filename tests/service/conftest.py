@@ -1,7 +1,7 @@
 import pytest
 
-from secateur_core.registry import Registry
-from secateur_core.store import Store
+from secateur_core.home.registry import Registry
+from secateur_core.home.store import Store
 
 
 class Clock:

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from secateur_core.batch import Batch, batch_of_rows, join_batches
-from secateur_core.conform import conform
-from secateur_core.encoder import Encoder
 from secateur_core.errors import InputError
+from secateur_core.features.batch import Batch, batch_of_rows, join_batches
+from secateur_core.features.conform import conform
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.journal.blocks import Block, Request, pack
 from secateur_core.journal.reader import read_bytes, scored_rows
-from secateur_core.schema import Column, Field, Schema
 from secateur_service.rows import RowReader
 
 WORDS = ("", "a", "1", "0", "42", "-7", "007", "1e5", "0.5", "1e-07", "NA", "true", "é", str(2**70), "4.50")

@@ -7,13 +7,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from secateur_core.errors import InputError, StoreError
+from secateur_core.features.schema import Column, Field, Schema
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
 from secateur_core.journal import segments
 from secateur_core.journal.export import export_journal
 from secateur_core.journal.reader import read_segment
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog, split
-from secateur_core.schema import Column, Field, Schema
-from secateur_core.scorer import Scorer
 from secateur_core.settings.serving import ServeSettings
 from secateur_service.cpus import usable_cpus
 from secateur_service.engine import Engine, answer

@@ -17,10 +17,10 @@ from playwright.sync_api import expect, sync_playwright
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.scorer import Scorer
-from secateur_core.store import Store
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from tests.support.models import register_ranker, register_tensor_model
 from tests.support.servers import metric, prometheus, service, wait_for
 

@@ -18,10 +18,10 @@ import pytest
 
 from loadtest.endurance import change_rollouts, kill_workers, lost_clicks, traffic
 from secateur_core.errors import InputError
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
-from secateur_core.store import Store
 from secateur_service.app import App
 from secateur_service.loaded import TensorModel
 from secateur_service.process import free_port, running_service

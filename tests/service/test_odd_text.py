@@ -3,10 +3,10 @@
 import httpx
 import polars as pl
 
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
-from secateur_core.schema import Column, Field, Schema
-from secateur_core.store import Store
+from secateur_core.features.schema import Column, Field, Schema
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from tests.loop.shop import secateur
 from tests.support.models import register_ranker
 from tests.support.servers import metric, prometheus, service, wait_for

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, Description, Figures, TrainedOn
-from secateur_core.schema import IDS, NUMBERS, SCORE, Column, Field, Schema
+from secateur_core.features.schema import IDS, NUMBERS, SCORE, Column, Field, Schema
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, Description, Figures, TrainedOn
 
 SHOP = Schema(
     columns=(Column("user", "id"), Column("item", "id"), Column("price", "quantity")),

@@ -7,7 +7,7 @@ from secateur_compress.modules.problem import Problem
 from secateur_compress.modules.subject import TRIAL_SHARE, ModuleSubject
 from secateur_compress.modules.wrappers import predict
 from secateur_core.console import say
-from secateur_core.manifest import Record, Verdict
+from secateur_core.home.manifest import Record, Verdict
 from secateur_core.settings import Settings
 from secateur_core.settings.pruning import CRITERIA_FOR, Criterion
 

@@ -13,9 +13,9 @@ from secateur_compress.modules.batches import Rows, Signature
 from secateur_compress.modules.task import Feature
 from secateur_compress.modules.wrappers import Wire
 from secateur_core.errors import InputError
-from secateur_core.schema import Column, Field, Schema
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
-from secateur_core.values import read_id
+from secateur_core.features.schema import Column, Field, Schema
+from secateur_core.features.values import read_id
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
 
 UNKNOWN_ID = "<unknown>"
 """Stands in stored rows for an id that the user's loader had already mapped to its unknown index."""

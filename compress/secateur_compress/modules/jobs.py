@@ -20,10 +20,10 @@ from secateur_compress.modules.training import seeded
 from secateur_compress.ranking.jobs import load_parent, trained_on
 from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
-from secateur_core.registry import Registry
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
+from secateur_core.home.registry import Registry
+from secateur_core.logs.splits import Splits
 from secateur_core.settings import Settings
-from secateur_core.splits import Splits
 
 
 def register_task(registry: Registry, name: str, settings: Settings) -> Manifest:

@@ -12,8 +12,8 @@ from secateur_compress.modules.batches import Rows
 from secateur_compress.modules.objective import IGNORED, Objective
 from secateur_compress.modules.task import Metric
 from secateur_core.errors import InputError
-from secateur_core.manifest import Verdict
-from secateur_core.quality import Estimate, auc_estimate, mean_estimate
+from secateur_core.home.manifest import Verdict
+from secateur_core.quality.metrics import Estimate, auc_estimate, mean_estimate
 
 _JACKKNIFE_BLOCKS = 40
 

@@ -11,9 +11,9 @@ from secateur_compress.modules.problem import Problem, tensor_problem
 from secateur_compress.modules.rankers import new_ranker
 from secateur_compress.modules.task import Task
 from secateur_compress.modules.training import seeded
-from secateur_core.manifest import Description, TrainedOn
-from secateur_core.quality import auc, log_loss
-from secateur_core.splits import Splits
+from secateur_core.home.manifest import Description, TrainedOn
+from secateur_core.logs.splits import Splits
+from secateur_core.quality.metrics import auc, log_loss
 
 ARCHITECTURE = "module"
 

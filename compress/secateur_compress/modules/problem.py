@@ -17,9 +17,9 @@ from secateur_compress.modules.objective import Objective, infer_objective
 from secateur_compress.modules.task import Metric, Task
 from secateur_compress.modules.wrappers import Wrapper, predict
 from secateur_core.errors import InputError
-from secateur_core.manifest import MODEL, SCHEMA, WEIGHTS, Verdict
+from secateur_core.features.schema import Schema
+from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS, Verdict
 from secateur_core.runtime import open_session
-from secateur_core.schema import Schema
 
 
 @dataclass(frozen=True)

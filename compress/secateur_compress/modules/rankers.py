@@ -24,11 +24,11 @@ from secateur_compress.modules.task import Feature, Task
 from secateur_compress.modules.wrappers import Ranker, Wire, predict
 from secateur_compress.ranking.calibration import fit_calibration
 from secateur_compress.ranking.rows import HeldOut
-from secateur_core.encoder import Encoder
 from secateur_core.errors import InputError
-from secateur_core.manifest import Roles
-from secateur_core.schema import Schema
-from secateur_core.splits import LABEL, SPLIT_NAMES, WEIGHT, Splits
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import Schema
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.splits import LABEL, SPLIT_NAMES, WEIGHT, Splits
 
 _LARGEST_BATCH, _SMALLEST_BATCH, _STEPS_IN_AN_EPOCH = 1024, 64, 50
 

@@ -24,10 +24,10 @@ from secateur_compress.modules.task import Feature
 from secateur_compress.modules.training import Course, train
 from secateur_compress.modules.wrappers import Ranker, predict
 from secateur_compress.precision import choose_device
-from secateur_core.quality import auc
-from secateur_core.schema import Schema
+from secateur_core.features.schema import Schema
+from secateur_core.logs.splits import Splits
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import Settings
-from secateur_core.splits import Splits
 
 _SIGHTINGS_OF_A_NEW_ID = 3
 _LEARNING_RATE = 3e-3

@@ -16,7 +16,7 @@ from secateur_compress.modules.attention import Attention, open_attention
 from secateur_compress.modules.shapes import assign, head_sizes, set_head_sizes, tensors_of
 from secateur_core.errors import DamagedFile, InputError
 from secateur_core.files import replacing
-from secateur_core.formats import decode
+from secateur_core.home.formats import decode
 
 FORMAT = 1
 Model = TypeVar("Model", bound=nn.Module)

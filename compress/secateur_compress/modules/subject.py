@@ -28,7 +28,7 @@ from secateur_compress.modules.training import Course, gradual_cuts, seeded, tra
 from secateur_compress.modules.wrappers import Ranker, Wrapper, predict
 from secateur_compress.precision import choose_device
 from secateur_compress.subject import SCAN_RATES, Layer, Outcome, Recovery
-from secateur_core.manifest import MODEL, WEIGHTS, Verdict
+from secateur_core.home.manifest import MODEL, WEIGHTS, Verdict
 from secateur_core.settings import Settings
 from secateur_core.settings.compression import CompressSettings
 

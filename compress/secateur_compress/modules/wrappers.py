@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from secateur_compress.modules.batches import Signature
 from secateur_compress.ranking.network import Scores
-from secateur_core.schema import IDS, NUMBERS
+from secateur_core.features.schema import IDS, NUMBERS
 
 EPSILON = 1e-7
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from secateur_core.errors import InputError
-from secateur_core.schema import Column, Field, Schema
+from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.settings.loop import DAY
 
 LEAST_RETURNS = 0.5

@@ -13,7 +13,7 @@ from secateur_compress.gate import Outcomes
 from secateur_compress.ranking.calibration import fit_calibration
 from secateur_compress.ranking.models import DeepFM
 from secateur_compress.ranking.network import Layout
-from secateur_core.quality import auc
+from secateur_core.quality.metrics import auc
 
 MOST_ROWS = 500_000
 

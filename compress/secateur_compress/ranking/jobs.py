@@ -19,15 +19,15 @@ from secateur_compress.ranking.subject import RankerSubject
 from secateur_compress.ranking.training import train_dense
 from secateur_compress.ranking.weights import load_network, save_network
 from secateur_core.console import say
-from secateur_core.encoder import Encoder
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, SCORE
+from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
-from secateur_core.quality import auc, log_loss
-from secateur_core.registry import Registry
-from secateur_core.schema import IDS, SCORE
-from secateur_core.scorer import Scorer
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
+from secateur_core.home.registry import Registry
+from secateur_core.logs.splits import TIME, Splits
+from secateur_core.quality.metrics import auc, log_loss
 from secateur_core.settings import Settings
-from secateur_core.splits import TIME, Splits
 
 
 def load_parent(registry: Registry, manifest: Manifest) -> Network:

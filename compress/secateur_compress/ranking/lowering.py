@@ -16,7 +16,7 @@ from secateur_compress.ranking.compact import Compact, quantise_columns
 from secateur_compress.ranking.conversion import exact_form
 from secateur_compress.ranking.models import DLRM, DCNv2, DeepFM
 from secateur_compress.ranking.network import Affine, Network
-from secateur_core.schema import IDS, SCORE
+from secateur_core.features.schema import IDS, SCORE
 
 _OPSET, _IR_VERSION = 21, 10
 # Up to this size a table is widened once, at load. Past it, rows are widened after the gather.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from secateur_core.schema import FALLBACK, PADDING, Schema
+from secateur_core.features.schema import FALLBACK, PADDING, Schema
 
 _BATCH = 4096
 

@@ -8,7 +8,7 @@ from itertools import compress, pairwise
 from secateur_compress.ranking.compact import fine_columns
 from secateur_compress.ranking.network import Shape
 from secateur_compress.subject import Layer
-from secateur_core.schema import Schema
+from secateur_core.features.schema import Schema
 
 ROWS, DIMENSIONS, BITS, SQUARES = "embedding rows", "embedding dimensions", "embedding bits", "interactions"
 

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from secateur_compress.gate import Outcomes
-from secateur_core.encoder import Encoder
 from secateur_core.errors import InputError
-from secateur_core.schema import IDS, Schema
-from secateur_core.splits import LABEL, WEIGHT, unit_codes
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, Schema
+from secateur_core.logs.splits import LABEL, WEIGHT, unit_codes
 
 _SHARD_BYTES = 64 << 20
 _READ_ROWS = 250_000

@@ -28,10 +28,10 @@ from secateur_compress.ranking.vocabulary import Selection, Vocabulary
 from secateur_compress.ranking.weights import load_network, save_network
 from secateur_compress.subject import Layer, Recovery
 from secateur_core.errors import InputError
-from secateur_core.manifest import MODEL, SCHEMA, WEIGHTS, Verdict
-from secateur_core.quality import auc
-from secateur_core.schema import IDS, Schema
-from secateur_core.scorer import Scorer
+from secateur_core.features.schema import IDS, Schema
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS, Verdict
+from secateur_core.quality.metrics import auc
 from secateur_core.settings import Settings
 
 TRIAL_STEPS, FINAL_STEPS = 3000, 9000

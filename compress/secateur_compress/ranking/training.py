@@ -19,9 +19,9 @@ from secateur_compress.ranking.network import Layout, Network, Shape
 from secateur_compress.ranking.row_optimiser import RowOptimiser
 from secateur_compress.ranking.rows import HeldOut, Shards
 from secateur_core.console import progress, say
-from secateur_core.encoder import Encoder
-from secateur_core.quality import auc
-from secateur_core.schema import IDS, Schema
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, Schema
+from secateur_core.quality.metrics import auc
 from secateur_core.settings.compression import TrainSettings
 
 Batch = tuple[Tensor, Tensor, Tensor]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from secateur_compress.ranking.network import Layout
-from secateur_core.schema import Schema
+from secateur_core.features.schema import Schema
 
 # A rare id turns up less often in new rows than it did in the rows that it was counted in.
 _COUNT_DISCOUNT = 0.75

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from secateur_compress.ranking.compact import Compact
 from secateur_compress.ranking.models import ARCHITECTURES
 from secateur_compress.ranking.network import Network, Shape
-from secateur_core.formats import decode
+from secateur_core.home.formats import decode
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from secateur_compress.report.knee import knee, monotone_curve
 from secateur_compress.report.page import AMBER, BLUE, GREEN, GREY, RED, chart
 from secateur_compress.subject import Outcome, Trial
-from secateur_core.manifest import Point
+from secateur_core.home.manifest import Point
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

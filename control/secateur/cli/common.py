@@ -10,7 +10,7 @@ import typer
 from secateur_core.errors import InputError
 
 if TYPE_CHECKING:
-    from secateur_core.registry import Registry
+    from secateur_core.home.registry import Registry
     from secateur_core.settings import Settings
 
 Home = Annotated[str | None, typer.Option(help="Where state lives: a folder or s3://… (./.secateur).")]
@@ -31,17 +31,17 @@ Prometheus = Annotated[str | None, typer.Option(help="Read drift from this Prome
 
 def open_home(home: str | None, name: str | None, **sections: Any) -> tuple["Settings", "Registry"]:
     """The settings, with a command's options laid over them, and the registry that they name."""
-    from secateur_core.registry import Registry
+    from secateur_core.home.registry import Registry
+    from secateur_core.home.store import Store
     from secateur_core.settings import load_settings
-    from secateur_core.store import Store
 
     settings = load_settings(home=home, name=name, **sections)
     return settings, Registry(Store(settings.home), settings.name)
 
 
 def time_option(text: str, option: str) -> float:
-    from secateur_core.schema import Column
-    from secateur_core.values import read_time
+    from secateur_core.features.schema import Column
+    from secateur_core.features.values import read_time
 
     with contextlib.suppress(InputError):
         # Digits alone are Unix time. A year, or a date without dashes, would silently mean 1970.

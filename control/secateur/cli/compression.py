@@ -9,8 +9,8 @@ from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
 
 if TYPE_CHECKING:
-    from secateur_core.manifest import Manifest
-    from secateur_core.registry import Registry
+    from secateur_core.home.manifest import Manifest
+    from secateur_core.home.registry import Registry
     from secateur_core.settings import Settings
 
 app = typer.Typer()
@@ -163,7 +163,7 @@ def compress(
 def _train(
     registry: "Registry", settings: "Settings", data: str, valid: str | None, test: str | None
 ) -> "Manifest":
-    from secateur_core.tables import load_splits
+    from secateur_core.logs.splitting import load_splits
 
     with scratch_folder() as scratch:
         splits = load_splits(data, settings.data, scratch, valid=valid, test=test, seed=settings.train.seed)
@@ -181,8 +181,8 @@ def _describe_parent(parent: "Manifest") -> str:
 
 
 def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
-    from secateur_core.manifest import REPORT
-    from secateur_core.rollout import RolloutLog
+    from secateur_core.home.manifest import REPORT
+    from secateur_core.home.rollout import RolloutLog
 
     assert child.gate is not None
     figures, report = child.figures, registry.file(child, REPORT)

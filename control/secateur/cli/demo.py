@@ -25,7 +25,7 @@ def demo(
 ) -> None:
     """Run the whole loop on simulated traffic: compress, roll out, drift, re-prune, promote, refuse."""
     from secateur.demo import SETTINGS, Demo, port_or_free
-    from secateur_core.registry import model_names
+    from secateur_core.home.registry import model_names
 
     sections = SETTINGS | {
         "serve": SETTINGS["serve"] | {"port": port or port_or_free(3000)},

@@ -24,8 +24,8 @@ def score(
 ) -> None:
     """Score raw rows in their order, through the code that serves them."""
     from secateur.scoring import score_table
-    from secateur_core.rollout import RolloutLog
-    from secateur_core.scorer import Scorer
+    from secateur_core.features.scorer import Scorer
+    from secateur_core.home.rollout import RolloutLog
 
     settings, registry = open_home(home, name)
     if version is None:
@@ -49,7 +49,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Copy out a version's ONNX model, feature schema, manifest and sample inputs."""
-    from secateur_core.manifest import MANIFEST, MODEL, REPORT, SAMPLE, SCHEMA
+    from secateur_core.home.manifest import MANIFEST, MODEL, REPORT, SAMPLE, SCHEMA
 
     _, registry = open_home(home, name)
     manifest = registry.manifest(version)

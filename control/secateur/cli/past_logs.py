@@ -56,7 +56,7 @@ def backtest(
     from secateur.loop import backtest_periods
     from secateur.loop.status import DECISION_FIELDS
     from secateur.statuspage.backtest_page import backtest_page
-    from secateur_core.tables import read_log
+    from secateur_core.logs.log import read_log
 
     settings, _ = open_home(
         home,

@@ -62,8 +62,8 @@ def ingest(
 ) -> None:
     """Add labelled rows from a warehouse to what the next re-prune trains on."""
     from secateur.loop import training_rows
-    from secateur_core.rollout import RolloutLog
-    from secateur_core.tables import read_log
+    from secateur_core.home.rollout import RolloutLog
+    from secateur_core.logs.log import read_log
 
     settings, registry = open_home(
         home, name, data={"label": label, "time": time, "unit": unit, "weight": weight}

@@ -9,8 +9,8 @@ from secateur.cli.common import Home, Json, Name, answer, open_home
 from secateur_core.errors import InputError
 
 if TYPE_CHECKING:
-    from secateur_core.registry import Registry
-    from secateur_core.rollout import Rollout
+    from secateur_core.home.registry import Registry
+    from secateur_core.home.rollout import Rollout
 
 Version = Annotated[str, typer.Argument(help="Such as v2.")]
 
@@ -24,7 +24,7 @@ def status(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """Show the rollout, live quality, and the last decisions with their reasons."""
     from secateur.loop import status as shown
     from secateur.loop.overview import alarms, look
-    from secateur_core.rollout import RolloutLog
+    from secateur_core.home.rollout import RolloutLog
 
     settings, registry = open_home(home, name)
     view = look(RolloutLog(registry), settings.loop)
@@ -34,7 +34,7 @@ def status(home: Home = None, name: Name = None, as_json: Json = False) -> None:
 
 def _commit(registry: "Registry", as_json: bool, step: Callable[["Rollout | None"], "Rollout"]) -> None:
     from secateur.loop.status import describe_rollout, rollout_as_json
-    from secateur_core.rollout import RolloutLog
+    from secateur_core.home.rollout import RolloutLog
 
     rollout = RolloutLog(registry).change(step)
     answer(as_json, rollout_as_json(rollout), "\n".join([rollout.reason, *describe_rollout(rollout)]))
@@ -73,7 +73,7 @@ def split(
 ) -> None:
     """Set a fixed A/B split. It is analysed like a ramp, and never changed automatically."""
     from secateur.loop.compatibility import require_compatible
-    from secateur_core import rollout
+    from secateur_core.home import rollout
 
     _, registry = open_home(home, name)
     percents: dict[str, float] = {}
@@ -148,7 +148,7 @@ def promote(
     """Give a version all traffic now."""
     from secateur.loop import steps
     from secateur.loop.compatibility import require_compatible
-    from secateur_core import rollout
+    from secateur_core.home import rollout
 
     _, registry = open_home(home, name)
     chosen = registry.manifest(version).version

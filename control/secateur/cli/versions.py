@@ -11,7 +11,7 @@ import typer
 from secateur.cli.common import Home, Json, Name, answer, open_home
 
 if TYPE_CHECKING:
-    from secateur_core.manifest import Figures, Manifest, Verdict
+    from secateur_core.home.manifest import Figures, Manifest, Verdict
 
 app = typer.Typer()
 

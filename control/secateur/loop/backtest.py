@@ -19,14 +19,14 @@ from secateur.loop.training_rows import Rows
 from secateur.loop.warden import job_is_wanted
 from secateur_core.console import say
 from secateur_core.errors import InputError, SecateurError
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog
-from secateur_core.schema import Column
-from secateur_core.scorer import Scorer
+from secateur_core.features.schema import Column
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.home.store import Store
+from secateur_core.logs.log import Log
+from secateur_core.logs.splits import LABEL, TIME, UNIT
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, TIME, UNIT
-from secateur_core.store import Store
-from secateur_core.tables import Log
 from secateur_service.engine import Engine
 
 POSITION = "__position__"

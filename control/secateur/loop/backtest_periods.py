@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from secateur_core.manifest import Roles
-from secateur_core.quality import auc, auc_estimate, relative_loss, standard_error
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.splits import LABEL, TIME, unit_codes
+from secateur_core.quality.metrics import auc, auc_estimate, relative_loss, standard_error
 from secateur_core.settings.loop import DAY
-from secateur_core.splits import LABEL, TIME, unit_codes
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from secateur_core.conform import conform
 from secateur_core.errors import SecateurError, StoreError
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog
-from secateur_core.scorer import Scorer
+from secateur_core.features.conform import conform
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog
 
 
 class Catalogue:

@@ -7,7 +7,7 @@ from secateur.loop.exclusions import Span, excluded_spans, list_exclusions
 from secateur.loop.feed import FeedWatch
 from secateur.loop.figures import Totals
 from secateur.loop.labelled import list_labelled
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 

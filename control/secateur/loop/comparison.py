@@ -10,8 +10,8 @@ import numpy as np
 from secateur.loop.figures import Comparison, Interval, Paired
 from secateur.loop.sequences import ALPHA, GUARD_ALPHA, interval, multiplier
 from secateur.loop.tally import MIN_CLICKS, MIN_GROUPS, Tally, ratio
-from secateur_core.quality import Estimate, relative_loss
-from secateur_core.rollout import Rollout
+from secateur_core.home.rollout import Rollout
+from secateur_core.quality.metrics import Estimate, relative_loss
 
 KEPT_UNITS = 16_384
 

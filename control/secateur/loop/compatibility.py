@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from secateur_core.errors import InputError
-from secateur_core.manifest import SAMPLE, Manifest
-from secateur_core.registry import Registry
+from secateur_core.home.manifest import SAMPLE, Manifest
+from secateur_core.home.registry import Registry
 
 
 def _inputs(registry: Registry, manifest: Manifest) -> dict[str, str]:

@@ -8,9 +8,9 @@ from secateur.loop.warden import Warden
 from secateur.statuspage.server import serving_status
 from secateur_core.console import say
 from secateur_core.errors import StoreError
-from secateur_core.registry import Registry, model_names
+from secateur_core.home.registry import Registry, model_names
+from secateur_core.home.store import Store
 from secateur_core.settings import Settings
-from secateur_core.store import Store
 
 
 @contextlib.contextmanager

@@ -16,8 +16,8 @@ from secateur.loop.ledger import Ledger
 from secateur.loop.limits import budget_of, limits_of
 from secateur.loop.live import RECENT_PERIODS, assess
 from secateur.loop.summary import Summary
-from secateur_core.registry import Registry
-from secateur_core.rollout import BUCKETS, Rollout
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import BUCKETS, Rollout
 from secateur_core.settings import Settings
 
 HISTORY_PERIODS = 120

@@ -7,7 +7,7 @@ import msgspec
 
 from secateur.loop import steps
 from secateur.loop.figures import Comparison, Interval, Paired
-from secateur_core.rollout import Ramp, Rollout
+from secateur_core.home.rollout import Ramp, Rollout
 from secateur_core.settings.compression import LOG_LOSS_LIMIT
 from secateur_core.settings.loop import LoopSettings
 

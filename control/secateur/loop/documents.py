@@ -1,8 +1,8 @@
 """Reading the loop's JSON documents from the store."""
 
 from secateur_core.errors import DamagedFile
-from secateur_core.formats import Document, decode
-from secateur_core.registry import Registry
+from secateur_core.home.formats import Document, decode
+from secateur_core.home.registry import Registry
 
 
 def load(registry: Registry, key: str, kind: type[Document], newest: int) -> Document | None:

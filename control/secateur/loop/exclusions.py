@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from secateur.loop.documents import load
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 
 if TYPE_CHECKING:
     import polars as pl
@@ -56,7 +56,7 @@ def excluded_spans(outages: Sequence[Span], exclusions: Sequence[Exclusion]) -> 
 def without(rows: "pl.DataFrame", spans: Sequence[Span]) -> "pl.DataFrame":
     import polars as pl
 
-    from secateur_core.splits import TIME
+    from secateur_core.logs.splits import TIME
 
     inside = [pl.col(TIME).is_between(start, end, closed="left") for start, end in spans]
     return rows.filter(~pl.any_horizontal(inside)) if inside else rows

@@ -3,7 +3,7 @@
 import msgspec
 
 from secateur.loop.documents import load_cached
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 

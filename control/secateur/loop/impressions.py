@@ -16,9 +16,9 @@ from secateur.loop.labelled import (
     hash_units,
     score_column,
 )
+from secateur_core.home.rollout import Rollout
 from secateur_core.journal.reader import scored_rows
-from secateur_core.rollout import Rollout
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
 
 _AGREEMENT_ROWS = 2_000
 _REQUESTS_OF_A_UNIT = 3

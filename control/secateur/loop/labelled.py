@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from secateur_core.errors import DamagedFile, StoreError
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 _FORMAT_KEY = "secateur.format"

@@ -25,8 +25,8 @@ from secateur.loop.waiting import REMEMBERED_WINDOWS, WaitingRoom
 from secateur_core.errors import DamagedFile
 from secateur_core.journal.reader import read_bytes, read_segment
 from secateur_core.journal.segments import Segment, completeness, list_segments, recover
+from secateur_core.logs.splits import TIME
 from secateur_core.settings.loop import LoopSettings
-from secateur_core.splits import TIME
 
 BATCH_BYTES = 64 * 2**20
 SLOTS_IN_A_WINDOW = 4

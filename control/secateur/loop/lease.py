@@ -12,7 +12,7 @@ import psutil
 
 from secateur.loop.documents import load_cached
 from secateur_core.errors import SecateurError, StoreError
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 LAPSES_AFTER, RENEWED_EVERY = 120.0, 10.0

@@ -1,7 +1,7 @@
 """The thresholds, stated once for the decisions, the metrics and the status page."""
 
 from secateur.loop.figures import Drift
-from secateur_core.manifest import Manifest
+from secateur_core.home.manifest import Manifest
 from secateur_core.settings import Settings
 
 

@@ -9,7 +9,7 @@ from secateur.loop.figures import Drift, Interval, Quality
 from secateur.loop.sequences import interval
 from secateur.loop.summary import LATENCY_EDGES_MS, Summary
 from secateur.loop.tally import Tally
-from secateur_core.quality import relative_loss
+from secateur_core.quality.metrics import relative_loss
 
 RECENT_PERIODS = 7
 # Two periods, so that a window spans at least one whole day, and not just the quiet hours.

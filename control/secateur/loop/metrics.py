@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from secateur.loop.figures import Interval, Snapshot
 from secateur.loop.overview import Overview
 from secateur.loop.reading import DRIFT_METRICS, FEED, LAG, TICK
-from secateur_core.rollout import Rollout
+from secateur_core.home.rollout import Rollout
 
 HELP = {
     "live_ctr": "Clicks over impressions in the recent periods.",

@@ -9,7 +9,7 @@ from secateur.loop.figures import Snapshot, load_snapshot
 from secateur.loop.lease import JOB, Lease
 from secateur.loop.limits import past_limits
 from secateur.loop.runs import Run, next_scheduled, recent_runs
-from secateur_core.rollout import Rollout, RolloutLog
+from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings.loop import LoopSettings
 
 

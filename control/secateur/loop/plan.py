@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from secateur.loop.limits import past_limits
 from secateur.loop.reading import Reading
-from secateur_core.manifest import Manifest
+from secateur_core.home.manifest import Manifest
 
 # With no safer point to go by, the next search keeps half as much again of the parent's cost.
 _RETREAT = 1.5

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from secateur.loop.figures import Drift, Interval, Snapshot, load_snapshot
-from secateur_core.registry import Registry
+from secateur_core.home.registry import Registry
 from secateur_core.settings.loop import LoopSettings
 
 DRIFT_METRICS = {"gap": "compression_gap", "staleness": "staleness", "calibration": "calibration"}

@@ -21,14 +21,14 @@ from secateur_compress.modules.jobs import refresh_parent
 from secateur_compress.ranking.jobs import train_parent
 from secateur_compress.recalibration import recalibrate
 from secateur_core.console import say
+from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
-from secateur_core.manifest import Manifest
-from secateur_core.quality import auc, log_loss
-from secateur_core.rollout import Rollout, RolloutLog
-from secateur_core.scorer import Scorer
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.logs.splits import LABEL, TIME, WEIGHT, Splits
+from secateur_core.quality.metrics import auc, log_loss
 from secateur_core.settings import Settings
 from secateur_core.settings.compression import LOG_LOSS_LIMIT, Architecture
-from secateur_core.splits import LABEL, TIME, WEIGHT, Splits
 
 _SHORT_MEMORY_PERIODS = 2
 _MOST_CALIBRATION_ROWS = 500_000

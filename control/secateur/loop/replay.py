@@ -12,11 +12,11 @@ import polars as pl
 from secateur.loop.client import Client
 from secateur_core.console import progress
 from secateur_core.errors import InputError, SecateurError
+from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
-from secateur_core.schema import Column
+from secateur_core.logs.log import read_log
+from secateur_core.logs.splits import LABEL, TIME, UNIT
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, TIME, UNIT
-from secateur_core.tables import read_log
 
 _MOST_ROWS = 100
 

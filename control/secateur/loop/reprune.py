@@ -9,8 +9,8 @@ from secateur.loop.reading import Reading, read_drift
 from secateur.loop.runs import Run, next_number, next_scheduled, recent_runs, resting, save_run
 from secateur_core.console import say
 from secateur_core.errors import InputError
-from secateur_core.registry import Registry
-from secateur_core.rollout import Rollout, RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings import Settings
 
 

@@ -8,8 +8,8 @@ import msgspec
 from cronsim import CronSim
 
 from secateur.loop.documents import load_cached
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
 from secateur_core.settings.loop import HOUR, LoopSettings
 
 FORMAT = 1

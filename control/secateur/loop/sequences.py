@@ -6,7 +6,7 @@ They are the one-sided asymptotic normal mixtures of Waudby-Smith and others (ar
 import math
 
 from secateur.loop.figures import Interval
-from secateur_core.quality import Estimate, standard_error
+from secateur_core.quality.metrics import Estimate, standard_error
 
 ALPHA = 0.05
 """The chance that a candidate beyond the margin is ever promoted."""

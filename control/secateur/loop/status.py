@@ -6,7 +6,7 @@ import msgspec
 
 from secateur.loop.figures import Comparison, Quality
 from secateur.loop.overview import Overview, moment
-from secateur_core.rollout import Rollout
+from secateur_core.home.rollout import Rollout
 
 DECISION_FIELDS = {"revision", "time", "action", "by", "reason", "evidence"}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from secateur_core.errors import InputError
-from secateur_core.rollout import Actor, Ramp, Rollout, allocate, new_salt
+from secateur_core.home.rollout import Actor, Ramp, Rollout, allocate, new_salt
 from secateur_core.settings.loop import LoopSettings
 
 KEPT_PREVIOUS, KEPT_SENT_BACK, MOST_SHADOWS = 5, 50, 4

@@ -13,10 +13,10 @@ from secateur.loop.comparison import Cell, smallest_hashes
 from secateur.loop.impressions import pairs_on
 from secateur.loop.labelled import ASSIGNED, LATENCY, REQUEST, REVISION, UNIT_HASH, score_column
 from secateur.loop.tally import GROUPS, Tally
-from secateur_core.conform import conform
 from secateur_core.errors import SecateurError
-from secateur_core.schema import FALLBACK, IDS, NUMBERS
-from secateur_core.splits import LABEL, WEIGHT
+from secateur_core.features.conform import conform
+from secateur_core.features.schema import FALLBACK, IDS, NUMBERS
+from secateur_core.logs.splits import LABEL, WEIGHT
 
 LATENCY_EDGES_MS = np.geomspace(0.01, 100_000, 141)
 FEATURE_BINS = 32

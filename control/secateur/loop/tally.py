@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secateur_core.quality import Estimate, auc_estimate, row_log_losses
+from secateur_core.quality.metrics import Estimate, auc_estimate, row_log_losses
 
 GROUPS = 256
 MIN_GROUPS, MIN_CLICKS = 50, 100

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.optimize import brentq
 
-from secateur_core.splits import TIME, WEIGHT
+from secateur_core.logs.splits import TIME, WEIGHT
 
 CHANCE = "__chance__"
 """That a row has come through all sampling so far, so that the first log is not sampled anew each month."""

@@ -12,11 +12,11 @@ import polars as pl
 from secateur.loop.client import Client
 from secateur.loop.training_rows import Rows
 from secateur.simulator import CONTEXT, FEATURES, ITEM, Simulator
-from secateur_core.conform import conform
-from secateur_core.manifest import Roles
-from secateur_core.schema import Column
+from secateur_core.features.conform import conform
+from secateur_core.features.schema import Column
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
 from secateur_core.settings import Settings
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
 
 COLUMNS = tuple(
     Column(name, "quantity" if name == "price" else "id") for name in FEATURES if name != "timestamp"

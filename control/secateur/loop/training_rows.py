@@ -13,14 +13,14 @@ from secateur.loop.checkpoint import load_checkpoint
 from secateur.loop.exclusions import without
 from secateur.loop.labelled import list_labelled, read_rows, write_rows
 from secateur.loop.thinning import CHANCE, find_horizon, thin
-from secateur_core.conform import conform
 from secateur_core.console import say
 from secateur_core.errors import DamagedFile, InputError
-from secateur_core.manifest import Manifest, Roles
-from secateur_core.registry import Registry
-from secateur_core.schema import Column
+from secateur_core.features.conform import conform
+from secateur_core.features.schema import Column
+from secateur_core.home.manifest import Manifest, Roles
+from secateur_core.home.registry import Registry
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 from secateur_core.settings.loop import DAY, LoopSettings
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 
 LOG_WEIGHT = "__log_weight__"
 """Set in the rows of the user's first log, which each refreshed parent's splits hand on to the next."""

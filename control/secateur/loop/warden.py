@@ -13,8 +13,8 @@ from secateur.loop.reading import from_snapshot
 from secateur.loop.reprune import plan_if_due
 from secateur_core.console import say
 from secateur_core.errors import SecateurError, StoreError
-from secateur_core.registry import Registry
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
 from secateur_core.settings import Settings
 from secateur_core.settings.loop import HOUR
 

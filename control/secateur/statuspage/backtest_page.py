@@ -10,7 +10,7 @@ from secateur.loop.backtest_periods import Period
 from secateur.loop.overview import moment
 from secateur.statuspage.page import date_axis, day_number
 from secateur_compress.report.page import BLUE, GREEN, GREY, RED, chart, render
-from secateur_core.rollout import Rollout
+from secateur_core.home.rollout import Rollout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,7 +12,7 @@ from secateur.loop.limits import past_limits
 from secateur.loop.overview import Overview, alarms, moment
 from secateur.loop.status import role
 from secateur_compress.report.page import AMBER, BLUE, GREEN, GREY, RED, chart, render
-from secateur_core.manifest import REPORT, Manifest
+from secateur_core.home.manifest import REPORT, Manifest
 from secateur_core.settings.loop import LoopSettings
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from secateur.loop.metrics import exposition
 from secateur.loop.overview import Overview, look
 from secateur_core.errors import InputError, StoreError
-from secateur_core.manifest import REPORT
-from secateur_core.registry import Registry, model_names
-from secateur_core.rollout import RolloutLog
+from secateur_core.home.manifest import REPORT
+from secateur_core.home.registry import Registry, model_names
+from secateur_core.home.rollout import RolloutLog
+from secateur_core.home.store import Store
 from secateur_core.settings import Settings
-from secateur_core.store import Store
 from secateur_service.access import check_access
 from secateur_service.limits import Refusal
 from secateur_service.supervisor import base_url

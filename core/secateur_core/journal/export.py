@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
+from secateur_core.home.registry import Registry
 from secateur_core.journal import segments
 from secateur_core.journal.reader import read_bytes, scored_rows
-from secateur_core.registry import Registry
-from secateur_core.schema import Column
 
 _LEADING = ("request_id", "row", "unit", "version", "score", "shown", "clicked")
 _TRAILING = ("served_at", "assigned", "revision", "probability")

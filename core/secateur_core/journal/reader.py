@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 from msgspec.structs import astuple
 
-from secateur_core.batch import values_struct
-from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
+from secateur_core.features.batch import values_struct
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column
+from secateur_core.features.values import read_id, read_list, read_quantity, read_time
+from secateur_core.home.registry import Registry
 from secateur_core.journal.blocks import Block, unpack
 from secateur_core.journal.segments import Segment
-from secateur_core.registry import Registry
-from secateur_core.schema import Column
-from secateur_core.values import read_id, read_list, read_quantity, read_time
 
 _STORED: dict[str, type[pl.DataType]] = {
     "request_id": pl.String,

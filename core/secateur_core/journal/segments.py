@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from secateur_core.files import lock_folder
-from secateur_core.formats import decode
-from secateur_core.registry import Registry
+from secateur_core.home.formats import decode
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 SUFFIX = ".seg"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from secateur_core.errors import StoreError
 from secateur_core.files import lock_folder
+from secateur_core.home.registry import Registry
 from secateur_core.journal import segments
 from secateur_core.journal.blocks import Block, Feedback, Request, pack
-from secateur_core.registry import Registry
 
 SEGMENT_BYTES = 32 * 2**20
 _CACHED_TAIL = 2**16

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from secateur_core.schema import ColumnKind
+from secateur_core.features.schema import ColumnKind
 from secateur_core.settings.section import Section
 
 

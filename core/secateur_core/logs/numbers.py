@@ -3,7 +3,7 @@
 import polars as pl
 
 from secateur_core.errors import InputError
-from secateur_core.values import NO_NUMBER
+from secateur_core.features.values import NO_NUMBER
 
 
 def _pattern(decimal: str, group: str) -> str:

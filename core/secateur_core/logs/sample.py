@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from secateur_core.conform import conform_series
-from secateur_core.schema import Column
-from secateur_core.values import NO_NUMBER
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column
+from secateur_core.features.values import NO_NUMBER
 
 SAMPLE_ROWS = 100_000
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
-from secateur_core.values import read_id, read_list, read_quantity, read_time
+from secateur_core.features.schema import Column
+from secateur_core.features.values import read_id, read_list, read_quantity, read_time
 
 _PLAIN_IDS = {str, int, type(None)}
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
-from secateur_core.manifest import Roles
-from secateur_core.quality import auc
-from secateur_core.schema import Column, ColumnKind
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column, ColumnKind
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.kinds import infer_column, is_rising, time_column
+from secateur_core.logs.names import listed
+from secateur_core.logs.sample import own_random
+from secateur_core.quality.metrics import auc
 from secateur_core.settings.data import DataSettings
-from secateur_core.tables.kinds import infer_column, is_rising, time_column
-from secateur_core.tables.names import listed
-from secateur_core.tables.sample import own_random
 
 _GIVEAWAY_AUC = 0.999
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from secateur_core.errors import InputError
-from secateur_core.tables.names import find_name
-from secateur_core.tables.text import find_layout, open_bytes, text_batches
+from secateur_core.logs.names import find_name
+from secateur_core.logs.text import find_layout, open_bytes, text_batches
 
 BATCH_ROWS = 250_000
 _BATCH_CELLS = 10_000_000

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from secateur_core.errors import InputError, StoreError
+from secateur_core.features.schema import Schema
 from secateur_core.files import scratch_folder
-from secateur_core.formats import decode
-from secateur_core.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
-from secateur_core.schema import Schema
-from secateur_core.store import Store
+from secateur_core.home.formats import decode
+from secateur_core.home.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
+from secateur_core.home.store import Store
 
 if TYPE_CHECKING:
-    from secateur_core.splits import Splits
+    from secateur_core.logs.splits import Splits
 
 _VERSION = re.compile(r"v[1-9]\d*")
 
@@ -108,7 +108,7 @@ class Registry:
         """The labelled rows stored with a version's dense parent."""
         import polars as pl
 
-        from secateur_core.splits import SPLIT_NAMES, Splits
+        from secateur_core.logs.splits import SPLIT_NAMES, Splits
 
         parent = self.manifest(manifest.dense_version)
         if parent.roles is None:
@@ -118,7 +118,7 @@ class Registry:
 
     def register(self, description: Description, folder: Path) -> Manifest:
         """Store every file below `folder` as the next version. The manifest, written last, makes it exist."""
-        from secateur_core.known_answers import record_answers
+        from secateur_core.home.known_answers import record_answers
 
         answers = record_answers(folder)
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from secateur_core import lookups
-from secateur_core.batch import Batch, batch_of_rows
-from secateur_core.lookups import FLAG_BITS, NULL, UNSEEN, Lookup, Placed
-from secateur_core.schema import FALLBACK, IDS, NUMBERS, PADDING, Schema
+from secateur_core.features import lookups
+from secateur_core.features.batch import Batch, batch_of_rows
+from secateur_core.features.lookups import FLAG_BITS, NULL, UNSEEN, Lookup, Placed
+from secateur_core.features.schema import FALLBACK, IDS, NUMBERS, PADDING, Schema
 
 if TYPE_CHECKING:
     import polars as pl

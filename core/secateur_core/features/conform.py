@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from secateur_core import values
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
+from secateur_core.features import values
+from secateur_core.features.schema import Column
 
 _PLAIN_ISO = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,6})?"
 _OFFSET = r"[+-][01][0-9](:?[0-5][0-9])?$"

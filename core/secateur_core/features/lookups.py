@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secateur_core.schema import FALLBACK, PADDING, Field
+from secateur_core.features.schema import FALLBACK, PADDING, Field
 
 FLAG_BITS, UNSEEN, NULL = 2, 1, 2
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
+from secateur_core.features.schema import Column
 
 WHOLE_NUMBER = r"^(0|-?[1-9][0-9]*)\.0$"
 BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}

@@ -14,7 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, S3Store
 
 from secateur_core.errors import InputError, StoreError
-from secateur_core.s3 import Bucket, Manner, connect
+from secateur_core.home.s3 import Bucket, Manner, connect
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta

@@ -14,7 +14,7 @@ from typing import BinaryIO
 import polars as pl
 
 from secateur_core.errors import InputError
-from secateur_core.tables.names import folded, listed, numbered
+from secateur_core.logs.names import folded, listed, numbered
 
 _SEPARATORS = "\t;,|"
 _HEAD_BYTES = 1 << 20

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from secateur_core.errors import InputError, StoreError
-from secateur_core.formats import decode
-from secateur_core.manifest import Record
-from secateur_core.registry import Registry
+from secateur_core.home.formats import decode
+from secateur_core.home.manifest import Record
+from secateur_core.home.registry import Registry
 
 FORMAT = 1
 BUCKETS = 10_000

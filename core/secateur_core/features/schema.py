@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from secateur_core.formats import decode
+from secateur_core.home.formats import decode
 
 FORMAT = 1
 

@@ -5,12 +5,12 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column
+from secateur_core.logs.names import words
+from secateur_core.logs.numbers import filled
 from secateur_core.settings.data import DataSettings
-from secateur_core.tables.names import words
-from secateur_core.tables.numbers import filled
 
 _ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "hash", "zip", "sku", "user", "item"}
 _QUANTITY_WORDS = {"count", "cnt", "num", "n", "total", "price", "amount", "age", "duration", "cents"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from secateur_core.manifest import Roles
-from secateur_core.schema import Column
+from secateur_core.features.schema import Column
+from secateur_core.home.manifest import Roles
 
 LABEL, WEIGHT, UNIT, TIME = "__label__", "__weight__", "__unit__", "__time__"
 """Every labelled frame has these beside its features: Int8 0 or 1, Float32, String and Float64 Unix seconds.

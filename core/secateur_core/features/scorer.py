@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from secateur_core.batch import Batch
-from secateur_core.encoder import Encoder, Inputs
 from secateur_core.errors import InputError
-from secateur_core.manifest import MODEL, SCHEMA
+from secateur_core.features.batch import Batch
+from secateur_core.features.encoder import Encoder, Inputs
+from secateur_core.features.schema import Schema
+from secateur_core.home.manifest import MODEL, SCHEMA
 from secateur_core.runtime import open_session
-from secateur_core.schema import Schema
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from secateur_core.registry import Registry
+    from secateur_core.home.registry import Registry
 
 _BATCH = 1024
 

@@ -8,11 +8,11 @@ import polars as pl
 
 from secateur_core.console import say
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
+from secateur_core.features.schema import Column
+from secateur_core.logs.log import labelled_batches, open_labelled, plan_for, require_enough, write_parts
+from secateur_core.logs.sample import own_random
+from secateur_core.logs.splits import LABEL, SPLIT_NAMES, TIME, Splits
 from secateur_core.settings.data import DataSettings
-from secateur_core.splits import LABEL, SPLIT_NAMES, TIME, Splits
-from secateur_core.tables.log import labelled_batches, open_labelled, plan_for, require_enough, write_parts
-from secateur_core.tables.sample import own_random
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 500_000

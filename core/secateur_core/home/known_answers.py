@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from secateur_core.errors import SecateurError
-from secateur_core.manifest import MODEL, SAMPLE, SCHEMA, KnownAnswers
+from secateur_core.features.scorer import Scorer
+from secateur_core.home.manifest import MODEL, SAMPLE, SCHEMA, KnownAnswers
 from secateur_core.runtime import open_session
-from secateur_core.scorer import Scorer
 
 _ROWS = 8
 _MOST_OUTPUTS = 256

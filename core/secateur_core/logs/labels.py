@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from secateur_core.conform import conform_series
 from secateur_core.errors import InputError
-from secateur_core.schema import Column
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import Column
 
 _WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
 

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import polars as pl
 
-from secateur_core.conform import conform, conform_series
 from secateur_core.console import say
 from secateur_core.errors import InputError
-from secateur_core.manifest import Roles
-from secateur_core.schema import Column
+from secateur_core.features.conform import conform, conform_series
+from secateur_core.features.schema import Column
+from secateur_core.home.manifest import Roles
+from secateur_core.logs.kinds import time_column
+from secateur_core.logs.labels import LabelReader, read_weights
+from secateur_core.logs.numbers import NumberReader
+from secateur_core.logs.plan import Plan, make_plan
+from secateur_core.logs.sample import take_sample
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
+from secateur_core.logs.table import Table
 from secateur_core.settings.data import DataSettings
-from secateur_core.splits import LABEL, TIME, UNIT, WEIGHT
-from secateur_core.tables.kinds import time_column
-from secateur_core.tables.labels import LabelReader, read_weights
-from secateur_core.tables.numbers import NumberReader
-from secateur_core.tables.plan import Plan, make_plan
-from secateur_core.tables.sample import take_sample
-from secateur_core.tables.table import Table
 
 FEWEST_ROWS = 200
 MOST_COLUMNS = 2000

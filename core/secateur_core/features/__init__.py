@@ -1,0 +1,1 @@
+"""From raw values to scores: the schema, the encoder and the scorer."""

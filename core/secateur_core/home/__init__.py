@@ -1,0 +1,1 @@
+"""What is stored: the store, the registry of versions, the rollout, and their formats."""

@@ -1,0 +1,1 @@
+"""Click logs on disk: finding the files, deciding what their columns are, and splitting the rows."""

@@ -1,0 +1,1 @@
+"""Metrics with their sampling errors, for the gate and the loop alike."""
