@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.models.cifar import Images
-from secateur_compress.modules.padding import skipping_padding
+from secateur_compress.recipes.prune.padding import skipping_padding
 
 PATIENCE = 2
 

@@ -15,8 +15,8 @@ import polars as pl
 import secateur
 from bench.models import rechub
 from bench.models.rows import Bench, Row, pair, summary
-from secateur_compress.export import SAMPLE_ROWS, write_sample
-from secateur_compress.modules.problem import as_feed, export, first_look
+from secateur_compress.parents.module.problem import as_feed, export, first_look
+from secateur_compress.pipeline.export import SAMPLE_ROWS, write_sample
 from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
 from secateur_service.process import free_port, running_service

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 
 from bench.models import parents
 from bench.models.rows import Bench, Row
-from secateur_compress.modules import subject
+from secateur_compress.recipes.prune import subject
 from secateur_core.home.manifest import WEIGHTS
 
 EPOCHS = 5

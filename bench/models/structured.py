@@ -14,8 +14,8 @@ from torch import nn
 
 from bench.models import parents
 from bench.models.rows import Bench, Row, pair, summary
-from secateur_compress.latency import measure
-from secateur_compress.modules import graph, subject
+from secateur_compress.pipeline.latency import measure
+from secateur_compress.recipes.prune import graph, subject
 from secateur_core.home.manifest import MODEL
 
 SPEEDUP, RATE, EPOCHS = 3, 0.62, 16

@@ -10,7 +10,7 @@ import msgspec
 from bench.ranking import peers
 from bench.ranking.cases import Case
 from bench.ranking.peers import Arena, Entry
-from secateur_compress.ranking.jobs import compress_parent, train_parent
+from secateur_compress.parents.built_in.jobs import compress_parent, train_parent
 from secateur_core.home.manifest import MODEL
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store

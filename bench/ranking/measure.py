@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from secateur_compress.latency import model_call, read_sample, time_interleaved
+from secateur_compress.pipeline.latency import model_call, read_sample, time_interleaved
 from secateur_core.home.manifest import MODEL, SCHEMA
 
 BATCHES = (1, 256, 4096)

@@ -18,17 +18,17 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from secateur_compress.export import export_onnx
-from secateur_compress.gate import judge_ranking
-from secateur_compress.latency import read_sample
-from secateur_compress.ranking.compact import Compact
-from secateur_compress.ranking.first_order import one_hot
-from secateur_compress.ranking.lowering import lower
-from secateur_compress.ranking.models import Parent
-from secateur_compress.ranking.network import Layout, Network, Scores
-from secateur_compress.ranking.rows import HeldOut, Shards
-from secateur_compress.ranking.training import Recipe, train_network
-from secateur_compress.ranking.weights import load_network
+from secateur_compress.learning.network import Layout, Network, Scores
+from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.learning.weights import load_network
+from secateur_compress.parents.built_in.first_order import one_hot
+from secateur_compress.parents.built_in.models import Parent
+from secateur_compress.parents.built_in.training import Recipe, train_network
+from secateur_compress.pipeline.export import export_onnx
+from secateur_compress.pipeline.gate import judge_ranking
+from secateur_compress.pipeline.latency import read_sample
+from secateur_compress.recipes.compact.form import Compact
+from secateur_compress.recipes.compact.lowering import lower
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import IDS, SCORE, Schema
 from secateur_core.features.scorer import Scorer

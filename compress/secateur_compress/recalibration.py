@@ -3,11 +3,11 @@
 import polars as pl
 from scipy.special import logit
 
-from secateur_compress.modules import jobs as module_jobs
-from secateur_compress.modules.storage import is_stored_module
-from secateur_compress.ranking import jobs as ranking_jobs
-from secateur_compress.ranking.calibration import fit_calibration
-from secateur_compress.ranking.rows import HeldOut
+from secateur_compress.learning.calibration import fit_calibration
+from secateur_compress.learning.rows import HeldOut
+from secateur_compress.parents.built_in import jobs as ranking_jobs
+from secateur_compress.parents.module import jobs as module_jobs
+from secateur_compress.parents.module.storage import is_stored_module
 from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import REPORT, SAMPLE, SCHEMA, WEIGHTS, Manifest

@@ -9,16 +9,16 @@ from typing import Any
 
 from torch import nn
 
-from secateur_compress import pipeline
-from secateur_compress.modules import compare as comparing
-from secateur_compress.modules.jobs import register_once
-from secateur_compress.modules.parents import new_parent
-from secateur_compress.modules.problem import unwrapped
-from secateur_compress.modules.storage import load, save
-from secateur_compress.modules.subject import ModuleSubject
-from secateur_compress.modules.task import Feature, Loader, Metric, Task
+from secateur_compress.parents.module.jobs import register_once
+from secateur_compress.parents.module.parent import new_parent
+from secateur_compress.parents.module.problem import unwrapped
+from secateur_compress.parents.module.storage import load, save
+from secateur_compress.parents.module.task import Feature, Loader, Metric, Task
+from secateur_compress.pipeline import stages as pipeline
+from secateur_compress.pipeline.subject import Outcome
+from secateur_compress.recipes.prune import compare as comparing
+from secateur_compress.recipes.prune.subject import ModuleSubject
 from secateur_compress.report import write_report
-from secateur_compress.subject import Outcome
 from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import MODEL, REPORT, WEIGHTS, Description, Manifest, Verdict

@@ -17,7 +17,7 @@ from secateur.loop.reprune import reprune
 from secateur.loop.status import describe_comparison, describe_quality
 from secateur.loop.traffic import Traffic, as_rows
 from secateur.simulator import Simulator, World
-from secateur_compress.ranking.jobs import train_parent
+from secateur_compress.parents.built_in.jobs import train_parent
 from secateur_core.console import say
 from secateur_core.errors import SecateurError
 from secateur_core.home.manifest import Manifest

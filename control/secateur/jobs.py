@@ -21,9 +21,9 @@ def compress(
     max_rate: float | None = None,
 ) -> Manifest:
     if parent.architecture == "module" or settings.prune != PruneSettings():
-        from secateur_compress.modules.jobs import compress_parent
+        from secateur_compress.parents.module.jobs import compress_parent
     else:
-        from secateur_compress.ranking.jobs import compress_parent
+        from secateur_compress.parents.built_in.jobs import compress_parent
     return compress_parent(
         registry, parent, settings, splits=splits, start_rate=start_rate, max_rate=max_rate
     )

@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit
 
 from secateur.loop.controller import Controller
-from secateur_compress.modules import storage
-from secateur_compress.ranking.jobs import load_parent
+from secateur_compress.parents.built_in.jobs import load_parent
+from secateur_compress.parents.module import storage
 from secateur_core.errors import StoreError
 from secateur_core.features.scorer import Scorer
 from secateur_core.settings import load_settings

@@ -22,7 +22,7 @@ from secateur.loop.runs import recent_runs
 from secateur.loop.traffic import as_rows
 from secateur.loop.training_rows import gather, ingest
 from secateur.simulator import DAY, Simulator
-from secateur_compress.ranking.jobs import train_parent
+from secateur_compress.parents.built_in.jobs import train_parent
 from secateur_core.errors import InputError
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry

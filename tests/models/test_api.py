@@ -13,9 +13,9 @@ from torch import nn
 
 import secateur
 from secateur import InputError
-from secateur_compress.latency import read_sample
-from secateur_compress.modules import subject
-from secateur_compress.modules.problem import tensor_problem
+from secateur_compress.parents.module.problem import tensor_problem
+from secateur_compress.pipeline.latency import read_sample
+from secateur_compress.recipes.prune import subject
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store
 from secateur_core.runtime import open_session

@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from secateur_compress.modules.graph import optimise
+from secateur_compress.recipes.prune.graph import optimise
 from secateur_core.runtime import open_session
 
 

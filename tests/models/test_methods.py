@@ -12,15 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from secateur import InputError
-from secateur_compress.allocation import Allocator
-from secateur_compress.modules import storage, training
-from secateur_compress.modules.criteria import choose, lowest
-from secateur_compress.modules.evidence import Evidence
-from secateur_compress.modules.groups import shrink
-from secateur_compress.modules.plan import ALL_LAYERS
-from secateur_compress.modules.problem import tensor_problem
-from secateur_compress.modules.subject import ModuleSubject
-from secateur_compress.modules.wrappers import predict
+from secateur_compress.parents.module import storage
+from secateur_compress.parents.module.problem import tensor_problem
+from secateur_compress.parents.module.wrappers import predict
+from secateur_compress.pipeline.allocation import Allocator
+from secateur_compress.recipes.prune import training
+from secateur_compress.recipes.prune.criteria import choose, lowest
+from secateur_compress.recipes.prune.evidence import Evidence
+from secateur_compress.recipes.prune.groups import shrink
+from secateur_compress.recipes.prune.plan import ALL_LAYERS
+from secateur_compress.recipes.prune.subject import ModuleSubject
 from secateur_core.settings import load_settings
 from secateur_core.settings.pruning import CRITERIA_FOR
 from tests.models import zoo

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from secateur_compress.modules.batches import Rows
-from secateur_compress.modules.metrics import estimate, judge
-from secateur_compress.modules.objective import Objective, infer_objective
+from secateur_compress.parents.module.batches import Rows
+from secateur_compress.parents.module.metrics import estimate, judge
+from secateur_compress.parents.module.objective import Objective, infer_objective
 
 CLASSES = Objective("classes")
 

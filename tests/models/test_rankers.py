@@ -16,9 +16,9 @@ import secateur
 from secateur import Feature, InputError
 from secateur.cli.main import app
 from secateur.simulator import Simulator, World
-from secateur_compress.modules import jobs, storage
-from secateur_compress.modules.features import vocabularies_in
-from secateur_compress.modules.rankers import new_ranker
+from secateur_compress.parents.module import jobs, storage
+from secateur_compress.parents.module.features import vocabularies_in
+from secateur_compress.parents.module.rankers import new_ranker
 from secateur_compress.recalibration import recalibrate
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.manifest import WEIGHTS

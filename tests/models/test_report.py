@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from secateur_compress.gate import judge
+from secateur_compress.pipeline.gate import judge
+from secateur_compress.pipeline.subject import Layer, Outcome, Recovery, Trial
 from secateur_compress.report import write_report
 from secateur_compress.report.knee import knee, monotone_curve
-from secateur_compress.subject import Layer, Outcome, Recovery, Trial
 from secateur_core.home.manifest import Figures, Point
 from secateur_core.quality.metrics import mean_estimate
 

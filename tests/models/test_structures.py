@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 import secateur
-from secateur_compress.modules.attention import open_attention
-from secateur_compress.modules.batches import Signature
-from secateur_compress.modules.coupling import find_groups
-from secateur_compress.modules.groups import shrink
-from secateur_compress.modules.padding import skipping_padding
-from secateur_compress.modules.wrappers import Wrapper
+from secateur_compress.parents.module.attention import open_attention
+from secateur_compress.parents.module.batches import Signature
+from secateur_compress.parents.module.wrappers import Wrapper
+from secateur_compress.recipes.prune.coupling import find_groups
+from secateur_compress.recipes.prune.groups import shrink
+from secateur_compress.recipes.prune.padding import skipping_padding
 
 
 class Hidden(nn.Module):

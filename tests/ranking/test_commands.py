@@ -13,7 +13,7 @@ import psutil
 import pytest
 from scipy.special import expit
 
-from secateur_compress.ranking.jobs import load_parent
+from secateur_compress.parents.built_in.jobs import load_parent
 from secateur_core.features.encoder import Encoder
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog

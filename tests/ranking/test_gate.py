@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr, ndtri
 from sklearn import metrics
 
-from secateur_compress.gate import Outcomes, advice, judge_ranking
+from secateur_compress.pipeline.gate import Outcomes, advice, judge_ranking
 from secateur_core.quality import metrics as quality
 
 BUDGET, ROWS, CLICK_RATE, SEPARATION = 0.001, 10_000, 0.3, 1.8

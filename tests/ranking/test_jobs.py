@@ -8,9 +8,9 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 from secateur.fresh_rows import load_fresh_splits
 from secateur.simulator import Simulator, World
-from secateur_compress.ranking.jobs import compress_parent, train_parent
+from secateur_compress.parents.built_in.jobs import compress_parent, train_parent
+from secateur_compress.pipeline.workers import open_workers
 from secateur_compress.recalibration import recalibrate
-from secateur_compress.workers import open_workers
 from secateur_core.errors import InputError, SecateurError, StoreError
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer

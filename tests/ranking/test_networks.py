@@ -4,14 +4,14 @@ import polars as pl
 import pytest
 import torch
 
-from secateur_compress.ranking import conversion, cutting, lowering
-from secateur_compress.ranking.conversion import exact_form, full_form
-from secateur_compress.ranking.features import fit_schema
-from secateur_compress.ranking.models import ARCHITECTURES
-from secateur_compress.ranking.network import Layout, Shape
-from secateur_compress.ranking.row_optimiser import RowOptimiser
-from secateur_compress.ranking.vocabulary import Vocabulary
-from secateur_compress.ranking.weights import load_network, save_network
+from secateur_compress.learning.network import Layout, Shape
+from secateur_compress.learning.row_optimiser import RowOptimiser
+from secateur_compress.learning.weights import load_network, save_network
+from secateur_compress.parents.built_in.features import fit_schema
+from secateur_compress.parents.built_in.models import ARCHITECTURES
+from secateur_compress.recipes.compact import conversion, cutting, lowering
+from secateur_compress.recipes.compact.conversion import exact_form, full_form
+from secateur_compress.recipes.compact.vocabulary import Vocabulary
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.runtime import open_session

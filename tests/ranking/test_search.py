@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from secateur_compress import pipeline
-from secateur_compress.allocation import Allocator
-from secateur_compress.subject import SCAN_RATES, Layer, Recovery
+from secateur_compress.pipeline import stages as pipeline
+from secateur_compress.pipeline.allocation import Allocator
+from secateur_compress.pipeline.subject import SCAN_RATES, Layer, Recovery
 from secateur_core.errors import InputError
 from secateur_core.home.manifest import Figures, Verdict
 from secateur_core.settings.compression import CompressSettings
@@ -59,8 +59,8 @@ def _figures_follow_the_rate(monkeypatch):
         cost = 1 - rate_in(folder)
         return Figures(onnx_bytes=1, latency_ms=cost, speedup=1 / cost, size_ratio=1 / cost, cpu="")
 
-    monkeypatch.setattr("secateur_compress.search.measure", measure)
-    monkeypatch.setattr("secateur_compress.pipeline.measure", measure)
+    monkeypatch.setattr("secateur_compress.pipeline.search.measure", measure)
+    monkeypatch.setattr("secateur_compress.pipeline.stages.measure", measure)
 
 
 def run(subject, folder, max_rate=None, **settings):

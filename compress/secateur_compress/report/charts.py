@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
+from secateur_compress.pipeline.subject import Outcome, Trial
 from secateur_compress.report.knee import knee, monotone_curve
 from secateur_compress.report.page import AMBER, BLUE, GREEN, GREY, RED, chart
-from secateur_compress.subject import Outcome, Trial
 from secateur_core.home.manifest import Point
 
 if TYPE_CHECKING:

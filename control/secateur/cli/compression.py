@@ -143,7 +143,7 @@ def compress(
 
                 splits = load_fresh_splits(registry, dense, settings, data, scratch, valid, test)
         elif task:
-            from secateur_compress.modules.jobs import register_task
+            from secateur_compress.parents.module.jobs import register_task
 
             dense = register_task(registry, task, settings)
         elif data:
@@ -152,7 +152,7 @@ def compress(
         else:
             dense = registry.newest_parent()
         if compare:
-            from secateur_compress.modules.jobs import compare_parent
+            from secateur_compress.parents.module.jobs import compare_parent
 
             comparison = compare_parent(registry, dense, settings)
             common.answer(as_json, comparison.model_dump(mode="json"), comparison.text)
@@ -168,7 +168,7 @@ def _train(
     with scratch_folder() as scratch:
         splits = load_splits(data, settings.data, scratch, valid=valid, test=test, seed=settings.train.seed)
         # Only now, so that a bad file is refused without waiting for torch to load.
-        from secateur_compress.ranking.jobs import train_parent
+        from secateur_compress.parents.built_in.jobs import train_parent
 
         return train_parent(registry, splits, settings)
 

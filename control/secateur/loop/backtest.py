@@ -64,7 +64,7 @@ class Rehearsal:
 
     def go_live(self, past: Rows) -> str:
         """Train and compress as the job does, and give the result all traffic."""
-        from secateur_compress.ranking.jobs import train_parent
+        from secateur_compress.parents.built_in.jobs import train_parent
 
         settings = self.settings
         splits = past.split(settings.compress.budget_for("auc"), settings.loop.half_life, settings.train.seed)

@@ -17,8 +17,8 @@ from secateur.loop.live import RECENT_PERIODS
 from secateur.loop.plan import Plan
 from secateur.loop.runs import Run
 from secateur.loop.training_rows import Rows, gather, trained_until
-from secateur_compress.modules.jobs import refresh_parent
-from secateur_compress.ranking.jobs import train_parent
+from secateur_compress.parents.built_in.jobs import train_parent
+from secateur_compress.parents.module.jobs import refresh_parent
 from secateur_compress.recalibration import recalibrate
 from secateur_core.console import say
 from secateur_core.features.scorer import Scorer

@@ -1,0 +1,1 @@
+"""What parents and recipes share for training: rows, optimisers, calibration and weights files."""

@@ -1,1 +1,0 @@
-"""Pruning of any PyTorch module: criteria, methods, recovery and the stored form."""

@@ -1,0 +1,1 @@
+"""What is compressed: one file or folder for each kind of parent."""

@@ -1,0 +1,177 @@
+"""Training a dense parent."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from secateur_compress.learning.calibration import fit_calibration
+from secateur_compress.learning.network import Layout, Network, Shape
+from secateur_compress.learning.precision import choose_device, mixed_precision
+from secateur_compress.learning.row_optimiser import RowOptimiser
+from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.parents.built_in import first_order
+from secateur_compress.parents.built_in.models import ARCHITECTURES, DeepFM, Parent
+from secateur_core.console import progress, say
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, Schema
+from secateur_core.quality.metrics import auc
+from secateur_core.settings.compression import TrainSettings
+
+Batch = tuple[Tensor, Tensor, Tensor]
+
+_TABLE_START = 5e-3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The table's regularisers are stated in uses of a row, so they suit a log of any length."""
+
+    dense_rate: float = 4e-3
+    dense_decay: float = 0.3
+    table_rate: float = 2e-3
+    prior_precision: float = 3000.0
+    """Of a Gaussian prior on each row. It outweighs a rare id's data, and not a common one's."""
+    averaging_epochs: float = 3.0
+    hidden_uses: float = 2.0
+    """An id used n times is hidden behind the fallback row with chance k / (k + n), which trains that row."""
+    hidden_share: float = 0.002
+    """And any id with this chance, so that a field with no rare ids has a trained fallback too."""
+    round_rows: int = 1_000_000
+    """Validation runs after each epoch, or after this many rows if that comes first."""
+    least_gain: float = 1e-4
+    patience: int = 4
+
+
+def new_parent(schema: Schema, click_rate: float, settings: TrainSettings) -> Parent:
+    widths = tuple(field.width for field in schema.fields)
+    shape = Shape(settings.arch, widths, schema.offsets[-1], settings.dimension, settings.hidden)
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(settings.seed)
+        parent = ARCHITECTURES[settings.arch](shape)
+        parent.table.weight.normal_(0, _TABLE_START).index_fill_(0, Layout.of(schema).padding_rows, 0)
+        parent.mlp.head.weight.mul_(0.1)
+        parent.mlp.head.bias.fill_(math.log(click_rate / (1 - click_rate)))
+    return parent
+
+
+def train_dense(schema: Schema, shards: Shards, valid: HeldOut, settings: TrainSettings) -> Network:
+    parent = train_network(new_parent(schema, shards.click_rate, settings), schema, shards, valid, settings)
+    if isinstance(parent, DeepFM):
+        records = shards.sample(first_order.MOST_ROWS, np.random.default_rng(settings.seed))
+        valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
+        first_order.blend_first_order(parent, Layout.of(schema), records, valid_ids, valid.outcomes)
+    return parent
+
+
+def train_network(
+    network: Network,
+    schema: Schema,
+    shards: Shards,
+    valid: HeldOut,
+    settings: TrainSettings,
+    recipe: Recipe = Recipe(),
+) -> Network:
+    """Return the calibrated running average of the weights from the round that validated best."""
+    device = choose_device(settings.device)
+    ids, labels, weights = (
+        Encoder(schema).encode_frame(valid.frame)[IDS],
+        valid.outcomes.labels,
+        valid.outcomes.weights,
+    )
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(settings.seed)
+        trainer = _Trainer(network.to(device), Layout.of(schema), shards, recipe, settings.seed)
+        best, best_auc, idle = trainer.average, -math.inf, 0
+        while trainer.epochs < settings.max_epochs and idle < recipe.patience:
+            trainer.train_round()
+            with mixed_precision(device):
+                found = auc(labels, trainer.average.predict(ids), weights)
+            say(f"Epoch {trainer.epochs:.1f}: validation AUC {found:.4f}")
+            idle = 0 if found > best_auc + recipe.least_gain else idle + 1
+            if found > best_auc:
+                best, best_auc = copy.deepcopy(trainer.average), found
+    best = best.cpu().eval()
+    best.recalibrate(*fit_calibration(best.predict(ids), labels, weights))
+    return best
+
+
+class _Trainer:
+    def __init__(self, network: Network, layout: Layout, shards: Shards, recipe: Recipe, seed: int) -> None:
+        self._network, self._layout, self._shards, self._recipe = network, layout, shards, recipe
+        self._device = device = network.calibration.device
+        self.average: Network = copy.deepcopy(network)
+        self._table = RowOptimiser(network.table.weight, layout.padding_rows)
+        dense = [weight for weight in network.parameters() if weight is not network.table.weight]
+        self._dense = torch.optim.AdamW(dense, recipe.dense_rate, weight_decay=recipe.dense_decay, fused=True)
+
+        self._batch = min(shards.rows, int(np.clip(2 ** round(math.log2(shards.rows / 100)), 64, 4096)))
+        uses = np.maximum(shards.counts, 1)
+        self._prior = torch.tensor(
+            recipe.prior_precision / uses / self._batch, dtype=torch.float32, device=device
+        )
+        # Work on the whole table comes the more rarely the larger it is, so a step's share does not grow.
+        self._sweep_steps = 4 * math.ceil(network.shape.rows / (self._batch * len(layout.field_of_slot)))
+        self._batches = self._endless_batches(np.random.default_rng(seed))
+        self._steps = 0
+
+    @property
+    def epochs(self) -> float:
+        return self._steps / (self._shards.rows // self._batch)
+
+    def _endless_batches(self, random: np.random.Generator) -> Iterator[Batch]:
+        recipe, layout = self._recipe, self._layout
+        chance = recipe.hidden_share + recipe.hidden_uses / (recipe.hidden_uses + self._shards.counts)
+        chance[layout.padding_rows.numpy()] = 0
+        fallbacks = layout.fallback_rows[layout.field_of_slot].int().numpy()
+        while True:
+            for shard in self._shards.shuffled(random):
+                for start in range(0, len(shard) - self._batch + 1, self._batch):
+                    batch = shard[start : start + self._batch]
+                    hidden = random.random(batch["ids"].shape, np.float32) < chance.take(batch["ids"])
+                    parts = (
+                        np.where(hidden, fallbacks, batch["ids"]),
+                        batch["label"].copy(),
+                        batch["weight"].copy(),
+                    )
+                    ids, labels, weights = (torch.from_numpy(part).to(self._device) for part in parts)
+                    yield ids, labels, weights
+
+    def train_round(self) -> None:
+        steps = min(self._shards.rows, self._recipe.round_rows) // self._batch
+        self._network.train()
+        with progress("Training", steps) as advance:
+            for batch in islice(self._batches, steps):
+                self._step(*batch)
+                self._steps += 1
+                if self._steps % self._sweep_steps == 0:
+                    self._sweep()
+                advance(1)
+
+    def _step(self, ids: Tensor, labels: Tensor, weights: Tensor) -> None:
+        slots = self._table.gather(ids)
+        with mixed_precision(self._device):
+            logits = self._network.logits(slots)
+        self._dense.zero_grad()
+        binary_cross_entropy_with_logits(logits.float(), labels, weights).backward()
+        self._dense.step()
+        assert slots.grad is not None
+        # Each use of a row carries an equal part of its prior, so an epoch applies the whole of it.
+        gradient = slots.grad.addcmul_(slots.detach(), self._prior.take(ids.long())[..., None])
+        self._table.step(ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5))
+
+    def _sweep(self) -> None:
+        """Move the average towards the weights."""
+        epochs = self._sweep_steps * self._batch / self._shards.rows
+        share = min(1.0, max(epochs / self._recipe.averaging_epochs, 3 * self._sweep_steps / self._steps))
+        for mean, latest in zip(
+            self.average.state_dict().values(), self._network.state_dict().values(), strict=True
+        ):
+            if mean.is_floating_point():
+                mean.lerp_(latest, share)

@@ -1,0 +1,1 @@
+"""A user's own PyTorch module, with its data and metric."""

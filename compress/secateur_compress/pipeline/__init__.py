@@ -1,0 +1,1 @@
+"""What every recipe shares: scan, allocate, search, export, time and gate."""

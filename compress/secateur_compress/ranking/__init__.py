@@ -1,1 +1,0 @@
-"""The built-in rankers: their training, pruning and lowering."""

@@ -1,0 +1,1 @@
+"""Any ranker, distilled into one small form."""

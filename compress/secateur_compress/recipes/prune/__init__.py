@@ -1,0 +1,1 @@
+"""Any PyTorch module, cut in place: criteria, methods and recovery."""
