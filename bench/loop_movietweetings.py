@@ -15,7 +15,7 @@ from statistics import mean
 import numpy as np
 import polars as pl
 
-from secateur_compress.parents.built_in.jobs import train_parent
+from secateur_compress.jobs import train_parent
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store

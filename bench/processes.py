@@ -1,5 +1,7 @@
-"""Timing a fresh Python process."""
+"""Running and timing a fresh Python process."""
 
+import json
+import os
 import subprocess
 import sys
 import time
@@ -16,3 +18,9 @@ def timed(code: str, *arguments: object, folder: Path | None = None) -> tuple[fl
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
     return time.perf_counter() - started, int(done.stdout.partition("VmHWM:")[2].split()[0]) / 1000
+
+
+def command(*words: object, variables: dict[str, str]) -> dict:
+    """What a `secateur` command answers with --json. Its progress stays in view."""
+    line = [sys.executable, "-m", "secateur", *map(str, words), "--json"]
+    return json.loads(subprocess.check_output(line, env=os.environ | variables))

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from bench.models import rankers, sparse, structured
+from bench.models import sparse, structured
 from bench.models.rows import Bench, shown
 
-ROWS = rankers.ROWS | structured.ROWS | sparse.ROWS
+ROWS = structured.ROWS | sparse.ROWS
 
 parser = argparse.ArgumentParser(description="Secateur on models from elsewhere, beside other recipes.")
-parser.add_argument("data", type=Path, help="The folder that holds cifar10/ and frappe/.")
+parser.add_argument("data", type=Path, help="The folder that holds cifar10/.")
 parser.add_argument(
     "cache", type=Path, help="Keeps parents and finished rows. Delete a row's file to rerun it."
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import secrets
 from pathlib import Path
 from statistics import median
 
@@ -11,15 +12,37 @@ from bench.ranking.measure import BATCHES, measure_all
 
 Figures = dict[str, dict[str, float]]
 
+AXES = {"Faster": ["us_256"], "Smaller": ["onnx"], "With vocabulary": ["onnx", "vocabulary"]}
 
-def report(name: str, runs: list[tuple[Built, Figures]]) -> None:
-    def gain(figures: Figures, model: str, *keys: str) -> float:
-        return sum(figures[PARENT][key] for key in keys) / sum(figures[model][key] for key in keys)
 
-    print(f"\n### {name}\n")
+def gain(figures: Figures, model: str, *keys: str) -> float:
+    return sum(figures[PARENT][key] for key in keys) / sum(figures[model][key] for key in keys)
+
+
+def report_seeds(seeds: list[int], runs: list[tuple[Built, Figures]]) -> None:
+    print(
+        "| Seed | Gate | Parent's AUC | Child's AUC | Loss at most | Faster | Smaller | With vocabulary "
+        "| Seconds |"
+    )
+    print("|---" * 9 + "|")
+    rows = []
+    for built, figures in runs:
+        ours, gains = built.models[OURS], (gain(figures, OURS, *keys) for keys in AXES.values())
+        rows.append((built.models[PARENT].auc, ours.auc, ours.upper_bound, *gains, ours.seconds))
+    heads = [
+        f"{seed} | {'passed' if built.models[OURS].passed else 'failed'}"
+        for seed, (built, _) in zip(seeds, runs, strict=True)
+    ]
+    for head, row in zip([*heads, "Median |"], [*rows, map(median, zip(*rows, strict=True))], strict=True):
+        print("| {} | {:.4f} | {:.4f} | {:.3%} | {:.1f}× | {:.1f}× | {:.1f}× | {:.0f} |".format(head, *row))
+    changes = [child / parent - 1 for parent, child, *_ in rows]
+    print(f"\nChange in AUC: median {median(changes):+.3%}, worst {min(changes):+.3%}.\n")
+
+
+def report_peers(runs: list[tuple[Built, Figures]]) -> None:
     print(
         "| Model | Gate | AUC | Log loss | µs at 1 / 256 / 4,096 rows | Faster | ONNX kB | Smaller "
-        "| Vocabulary kB | Resident MB | CPU s to make |\n|" + "---|" * 11
+        "| Vocabulary kB | Resident MB | Seconds to make |\n|" + "---|" * 11
     )
     for model in runs[0][0].models:
         made = [built.models[model] for built, _ in runs]
@@ -35,16 +58,12 @@ def report(name: str, runs: list[tuple[Built, Figures]]) -> None:
             f"{median(gain(figures, model, 'onnx') for _, figures in runs):.1f}×",
             f"{middle['vocabulary'] / 1e3:,.0f}",
             f"{middle['resident'] / 1e6:.0f}",
-            f"{median(each.cpu_seconds for each in made):.0f}",
+            f"{median(each.seconds for each in made):.0f}",
         )
         print(f"| {' | '.join(cells)} |")
 
     print("\n| By seed | Secateur | Best peer that passed | Ratio of medians |\n|---|---|---|---|")
-    for axis, keys in {
-        "Faster": ["us_256"],
-        "Smaller": ["onnx"],
-        "With vocabulary": ["onnx", "vocabulary"],
-    }.items():
+    for axis, keys in AXES.items():
         ours = [gain(figures, OURS, *keys) for _, figures in runs]
         best = [
             max((gain(figures, peer, *keys) for peer in PEERS if built.models[peer].passed), default=1.0)
@@ -61,22 +80,42 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds frappe/, criteo/ and movietweetings/")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, default=5, help="how many to draw at random for each case")
     parser.add_argument(
-        "--out", type=Path, default=Path("bench/results/ranking"), help="finished models are reused"
+        "--peers", type=int, default=3, help="on how many of them to run the peers and controls"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("bench/results/ranking"), help="seeds and finished models are reused"
     )
     options = parser.parse_args()
     logging.disable(logging.WARNING)
+    out, data = options.out.resolve(), options.data.resolve()
+    seeds = {name: drawn_seeds(out / f"{name}.seeds", options.seeds) for name in options.cases}
     built = {
         name: [
-            build(CASES[name], seed, options.data, options.out.resolve() / f"{name}-{seed}")
-            for seed in options.seeds
+            build(CASES[name], seed, data, out / f"{name}-{seed}", turn < options.peers)
+            for turn, seed in enumerate(drawn)
         ]
-        for name in options.cases
+        for name, drawn in seeds.items()
     }
-    for name, runs in built.items():
-        folders = ({model: Path(made.folder) for model, made in run.models.items()} for run in runs)
-        report(name, list(zip(runs, map(measure_all, folders), strict=True)))
+    for name, models in built.items():
+        runs = [
+            (run, measure_all({model: Path(made.folder) for model, made in run.models.items()}))
+            for run in models
+        ]
+        print(f"\n### {name}\n")
+        report_seeds(seeds[name], runs)
+        if options.peers:
+            report_peers(runs[: options.peers])
+
+
+def drawn_seeds(record: Path, count: int) -> list[int]:
+    """A seed that was once drawn stays, so that a run cannot be repeated until it looks good."""
+    seeds = list(map(int, record.read_text().split())) if record.exists() else []
+    seeds += [secrets.randbelow(10**6) for _ in range(count - len(seeds))]
+    record.parent.mkdir(parents=True, exist_ok=True)
+    record.write_text(" ".join(map(str, seeds)))
+    return seeds[:count]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Make every model of one case and seed. What is finished is kept, so an interrupted run goes on."""
 
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,17 +8,16 @@ from typing import TypeVar
 
 import msgspec
 
+from bench.processes import command
 from bench.ranking import peers
 from bench.ranking.cases import Case
 from bench.ranking.peers import Arena, Entry
-from secateur_compress.parents.built_in.jobs import compress_parent, train_parent
 from secateur_core.home.manifest import MODEL
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store
-from secateur_core.logs.splitting import load_splits
 from secateur_core.settings import load_settings
 
-PARENT, OURS = "Dense parent", "Secateur"
+PARENT, OURS, ALONE = "Dense parent", "Secateur", "Control: taught by the parent alone"
 PEERS = ("onnxruntime int8", "Torch-Pruning", "Torch-Pruning + int8")
 
 Result = TypeVar("Result")
@@ -30,52 +30,62 @@ class Model(msgspec.Struct):
     auc: float
     log_loss: float
     upper_bound: float
-    cpu_seconds: float
+    seconds: float
 
 
 class Built(msgspec.Struct):
     models: dict[str, Model]
-    logistic_auc: float
+    logistic_auc: float | None = None
 
 
-def build(case: Case, seed: int, data: Path, workdir: Path) -> Built:
-    """Delete `ours.json` to compress again without making the parent and its peers again."""
+def build(case: Case, seed: int, data: Path, workdir: Path, with_peers: bool) -> Built:
+    """Delete a record in `workdir` to make its models again."""
     workdir.mkdir(parents=True, exist_ok=True)
-    settings = load_settings(
-        data={"label": case.label}, train={"arch": case.arch, "seed": seed}, compress={"budget": case.budget}
-    )
-    registry = Registry(Store(workdir / "home"))
+    home = workdir / "home"
+    variables = {
+        "SECATEUR_HOME": str(home),
+        "SECATEUR_TRAIN__SEED": str(seed),
+        "SECATEUR_COMPRESS__BUDGET": str(case.budget),
+    }
+    settings = load_settings(train={"arch": case.arch, "seed": seed}, compress={"budget": case.budget})
+    registry = Registry(Store(home))
 
-    def parent() -> Model:
-        start = time.process_time()
-        valid, test = (data / name if name else None for name in (case.valid, case.test))
-        splits = load_splits(data / case.data, settings.data, workdir, valid=valid, test=test, seed=seed)
-        folder = registry.file(train_parent(registry, splits, settings), MODEL).parent
-        seconds = time.process_time() - start
-        return _model(Entry(folder, Arena(folder, splits, settings, workdir).judge(folder), seconds))
+    def compressed(*words: object, **more: str) -> Model:
+        start = time.perf_counter()
+        child = registry.manifest(command("compress", *words, variables=variables | more)["version"])
+        return _model(Entry(registry.file(child, MODEL).parent, child.gate, time.perf_counter() - start))
 
-    dense = _kept(workdir / "parent.json", Model, parent)
-    manifest = registry.manifest(Path(dense.folder).name)
-    arena = Arena(Path(dense.folder), registry.splits(manifest), settings, workdir)
+    def whole_command() -> Model:
+        shutil.rmtree(home, ignore_errors=True)
+        held_out = (
+            ("--valid", data / case.valid, "--test", data / case.test) if case.valid and case.test else ()
+        )
+        return compressed(data / case.data, "--label", case.label, "--arch", case.arch, *held_out)
 
-    def ours() -> dict[str, Model]:
-        start = time.process_time()
-        folder = registry.file(compress_parent(registry, manifest, settings), MODEL).parent
-        seconds, lowered = time.process_time() - start, folder / "points" / "0"
+    ours = _kept(workdir / "ours.json", Model, whole_command)
+    parent = registry.manifest("v1")
+    arena = Arena(registry.file(parent, MODEL).parent, registry.splits(parent), settings, workdir)
+    dense = Entry(arena.parent, arena.judge(arena.parent), 0)
+    if not with_peers:
+        return Built({PARENT: _model(dense), OURS: ours})
+
+    def controls() -> dict[str, Model]:
         return {
-            "Control: lowered, not pruned": _model(Entry(lowered, arena.judge(lowered), 0)),
-            "Control: our shape from scratch": _model(peers.from_scratch(arena, folder)),
-            OURS: _model(Entry(folder, arena.judge(folder), seconds)),
+            "Control: our shape, on labels alone": _model(peers.from_scratch(arena, Path(ours.folder))),
+            ALONE: compressed("--parent", "v1", SECATEUR_COMPRESS__TEACHERS="0"),
         }
 
     def theirs() -> Built:
-        quantised = peers.int8(arena, Entry(arena.parent, arena.judge(arena.parent), 0))
-        models = dict(zip(PEERS, map(_model, (quantised, *peers.torch_pruning_boldest(arena))), strict=True))
-        return Built(models, peers.logistic_regression_auc(arena))
+        entries = peers.int8(arena, dense), *peers.torch_pruning_boldest(arena)
+        return Built(
+            dict(zip(PEERS, map(_model, entries), strict=True)), peers.logistic_regression_auc(arena)
+        )
 
-    own = _kept(workdir / "ours.json", dict[str, Model], ours)
-    rivals = _kept(workdir / "peers.json", Built, theirs)
-    return Built({PARENT: dense, **rivals.models, **own}, rivals.logistic_auc)
+    own, rivals = (
+        _kept(workdir / "controls.json", dict[str, Model], controls),
+        _kept(workdir / "peers.json", Built, theirs),
+    )
+    return Built({PARENT: _model(dense), **rivals.models, **own, OURS: ours}, rivals.logistic_auc)
 
 
 def _kept(record: Path, kind: type[Result], make: Callable[[], Result]) -> Result:

@@ -20,7 +20,7 @@ def _frappe(arch: str) -> Case:
 CASES = {
     "frappe-deepfm": _frappe("deepfm"),
     "criteo": Case("deepfm", "criteo/train.txt.gz", "column_1", 0.005),
-    "movietweetings": Case("deepfm", "movietweetings/likes.csv.gz", "label", 0.005),
+    "movietweetings": Case("deepfm", "movietweetings/likes.csv.gz", "label", 0.001),
     "frappe-dcnv2": _frappe("dcnv2"),
     "frappe-dlrm": _frappe("dlrm"),
 }

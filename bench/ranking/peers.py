@@ -1,4 +1,4 @@
-"""What a team would do without Secateur, and the two controls."""
+"""What a team would do without Secateur, and a control without any teacher."""
 
 import copy
 import shutil
@@ -20,15 +20,15 @@ from sklearn.linear_model import LogisticRegression
 
 from secateur_compress.learning.network import Layout, Network, Scores
 from secateur_compress.learning.rows import HeldOut, Shards
-from secateur_compress.learning.weights import load_network
 from secateur_compress.parents.built_in.first_order import one_hot
-from secateur_compress.parents.built_in.models import Parent
-from secateur_compress.parents.built_in.training import Recipe, train_network
+from secateur_compress.parents.built_in.models import Dense
+from secateur_compress.parents.built_in.training import Regimen, train_network
 from secateur_compress.pipeline.export import export_onnx
 from secateur_compress.pipeline.gate import judge_ranking
 from secateur_compress.pipeline.latency import read_sample
 from secateur_compress.recipes.compact.form import Compact
 from secateur_compress.recipes.compact.lowering import lower
+from secateur_compress.saving import load
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import IDS, SCORE, Schema
 from secateur_core.features.scorer import Scorer
@@ -86,27 +86,27 @@ class Arena:
 
 
 def int8(arena: Arena, source: Entry) -> Entry:
-    start = time.process_time()
+    start = time.perf_counter()
     folder = arena.folder_like(source.folder, f"{source.folder.name}-int8")
     model = onnx.load(source.folder / MODEL)
     # The quantiser transposes weights in place, and then trips over their recorded shapes.
     del model.graph.value_info[:]
     quantize_dynamic(model, folder / MODEL, weight_type=QuantType.QInt8)
-    return Entry(folder, arena.judge(folder), source.seconds + time.process_time() - start, source.setting)
+    return Entry(folder, arena.judge(folder), source.seconds + time.perf_counter() - start, source.setting)
 
 
 def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
     """The boldest rate that passes, without and with int8. Unlike us, the peer may try until one does."""
     schema, shards = arena.training_rows(arena.parent)
-    parent, sample = load_network(arena.parent / WEIGHTS), read_sample(arena.parent)
+    parent, sample = load(None, arena.parent / WEIGHTS), read_sample(arena.parent)
     valid_ids, budget = (
         Encoder(schema).encode_frame(arena.valid.frame)[IDS],
         arena.settings.compress.budget_for("auc"),
     )
-    parent_scores, usual, start = expit(parent.predict(valid_ids)), Recipe(), time.process_time()
+    parent_scores, usual, start = expit(parent.predict(valid_ids)), Regimen(), time.perf_counter()
 
     def finetune(pruned: Network, pace: float, epochs: int) -> Network:
-        recipe = replace(
+        regimen = replace(
             usual,
             dense_rate=usual.dense_rate * pace,
             table_rate=usual.table_rate * pace,
@@ -114,7 +114,7 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
             patience=3,
         )
         settings = arena.settings.train.model_copy(update={"max_epochs": epochs})
-        return train_network(copy.deepcopy(pruned), schema, shards, arena.valid, settings, recipe)
+        return train_network(copy.deepcopy(pruned), schema, shards, arena.valid, settings, regimen)
 
     def shortfall(network: Network) -> tuple[bool, float]:
         verdict = judge_ranking(
@@ -128,7 +128,7 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
         tuned = min((finetune(pruned, *each) for each in FINETUNES), key=shortfall)
         folder = arena.folder_like(arena.parent, f"torch-pruning-{rate}")
         export_onnx(Scores(tuned), sample, folder / MODEL, output=SCORE)
-        plain = Entry(folder, arena.judge(folder), time.process_time() - start, f"rate {rate:.0%}")
+        plain = Entry(folder, arena.judge(folder), time.perf_counter() - start, f"rate {rate:.0%}")
         latest = [plain, int8(arena, plain)]
         found = [old if old.gate.passed else new for old, new in zip(found or latest, latest, strict=True)]
         if all(entry.gate.passed for entry in found):
@@ -137,7 +137,7 @@ def torch_pruning_boldest(arena: Arena) -> tuple[Entry, Entry]:
 
 
 def _prune(parent: Network, rate: float, ids: torch.Tensor) -> Network:
-    assert isinstance(parent, Parent)
+    assert isinstance(parent, Dense)
     first = parent.mlp.linears[0]
     torch_pruning.pruner.MagnitudePruner(
         parent.mlp,
@@ -152,19 +152,19 @@ def _prune(parent: Network, rate: float, ids: torch.Tensor) -> Network:
 
 def from_scratch(arena: Arena, ours: Path) -> Entry:
     """Our model's shape, vocabulary and graph, trained on the labels with no parent, and left in float32."""
-    start = time.process_time()
+    start = time.perf_counter()
     schema, shards = arena.training_rows(ours)
-    shape = load_network(ours / WEIGHTS).shape
+    shape = load(None, ours / WEIGHTS).shape
     torch.manual_seed(arena.settings.train.seed)
     network = Compact(replace(shape, bits=32))
     with torch.no_grad():
         network.table.weight.normal_(0, 0.05).index_fill_(0, Layout.of(schema).padding_rows, 0)
     # With no normalisation to make the table's scale irrelevant, it needs more rate and less prior.
-    recipe = Recipe(dense_decay=0.01, table_rate=0.03, prior_precision=10)
-    trained = train_network(network, schema, shards, arena.valid, arena.settings.train, recipe)
+    regimen = Regimen(dense_decay=0.01, table_rate=0.03, prior_precision=10)
+    trained = train_network(network, schema, shards, arena.valid, arena.settings.train, regimen)
     folder = arena.folder_like(ours, "scratch")
     onnx.save(lower(trained), folder / MODEL)
-    return Entry(folder, arena.judge(folder), time.process_time() - start, "float32")
+    return Entry(folder, arena.judge(folder), time.perf_counter() - start, "float32")
 
 
 def logistic_regression_auc(arena: Arena) -> float:

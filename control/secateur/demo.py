@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from secateur import jobs
 from secateur.loop import steps
 from secateur.loop.control import running_control
 from secateur.loop.figures import Snapshot, load_snapshot
@@ -17,7 +16,7 @@ from secateur.loop.reprune import reprune
 from secateur.loop.status import describe_comparison, describe_quality
 from secateur.loop.traffic import Traffic, as_rows
 from secateur.simulator import Simulator, World
-from secateur_compress.parents.built_in.jobs import train_parent
+from secateur_compress import jobs
 from secateur_core.console import say
 from secateur_core.errors import SecateurError
 from secateur_core.home.manifest import Manifest
@@ -124,7 +123,7 @@ class Demo:
         self._chapter(f"1. Train a dense parent on {LOG_ROWS:,} simulated impressions, and compress it")
         rows = as_rows(self.traffic.simulator.log(LOG_ROWS, over=0.0))
         splits = rows.split(self.settings.compress.budget_for("auc"), self.settings.loop.history, 0)
-        parent = train_parent(self.registry, splits, self.settings)
+        parent = jobs.train_parent(self.registry, splits, self.settings)
         first = jobs.compress(self.registry, parent, self.settings)
         figures = first.figures
         assert first.gate

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import msgspec
 
-from secateur import jobs
 from secateur.loop import steps
 from secateur.loop.backtest import Rehearsal
 from secateur.loop.exclusions import Exclusion, add_exclusion
@@ -20,6 +19,7 @@ from secateur.loop.reprune import reprune
 from secateur.loop.traffic import as_rows
 from secateur.loop.training_rows import ingest
 from secateur.simulator import FEATURES, Simulator, World
+from secateur_compress import jobs
 from secateur_core.settings import load_settings
 from tests.formats.contents import SETTINGS, START, contents
 

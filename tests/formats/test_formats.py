@@ -7,8 +7,9 @@ import pytest
 from scipy.special import expit
 
 from secateur.loop.controller import Controller
-from secateur_compress.parents.built_in.jobs import load_parent
-from secateur_compress.parents.module import storage
+from secateur_compress import jobs
+from secateur_compress.learning.weights import Weights
+from secateur_compress.saving import load
 from secateur_core.errors import StoreError
 from secateur_core.features.scorer import Scorer
 from secateur_core.settings import load_settings
@@ -26,12 +27,14 @@ def test_every_version_gives_its_known_answers_from_onnx_and_from_its_weights(st
         scorer, known = Scorer.from_registry(registry, manifest.version), manifest.known_answers
         np.testing.assert_allclose(scorer.score_rows(known.rows), known.outputs, atol=1e-5)
         weights = registry.file(manifest, "weights.safetensors")
-        if storage.is_stored_module(weights):
-            network = storage.load(load_parent(registry, registry.manifest(manifest.parent)), weights)
+        if Weights.read(weights).header.shape is None:
+            network = load(
+                load(None, registry.file(registry.manifest(manifest.parent), "weights.safetensors")), weights
+            )
             zeros = sum(int((each == 0).sum()) for each in network.parameters())
             assert zeros >= 0.49 * sum(each.numel() for each in network.parameters())
         else:
-            logits = load_parent(registry, manifest).predict(scorer.encoder.encode_rows(known.rows)["ids"])
+            logits = load(None, weights).predict(scorer.encoder.encode_rows(known.rows)["ids"])
             np.testing.assert_allclose(expit(logits), known.outputs, atol=1e-5)
 
 
@@ -47,3 +50,22 @@ def test_a_format_from_a_later_release_is_refused_by_name(stored):
     registry.store.put(key, json.dumps(json.loads(registry.store.get(key)) | {"format": 999}).encode())
     with pytest.raises(StoreError, match=r"format 999.*Upgrade"):
         registry.manifest("v1")
+
+
+def test_an_old_parent_is_compressed_and_each_old_version_recalibrated(stored):
+    registry, _ = stored
+    old, rows = registry.manifests(), registry.splits(registry.manifest("v1")).valid.collect()
+    child = jobs.compress(registry, old[0], load_settings(**SETTINGS))
+    assert (child.origin, child.recipe, child.gate.passed) == ("built-in", "compact", True)
+    for manifest in old:
+        moved = Scorer.from_registry(registry, jobs.recalibrate(registry, manifest, rows).version)
+        assert moved.score_frame(rows).mean() == pytest.approx(rows["__label__"].mean(), abs=1e-3)
+
+
+def test_a_module_of_format_1_is_known_as_one(stored):
+    registry, _ = stored
+    key = registry.key("v3", "manifest.json")
+    registry.store.put(
+        key, json.dumps(json.loads(registry.store.get(key)) | {"architecture": "module"}).encode()
+    )
+    assert (registry.manifest("v3").origin, registry.manifest("v3").recipe) == ("module", "prune")

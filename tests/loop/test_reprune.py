@@ -10,7 +10,6 @@ import sys
 import polars as pl
 import pytest
 
-from secateur import jobs
 from secateur.loop.backtest import Clock
 from secateur.loop.exclusions import Exclusion, add_exclusion
 from secateur.loop.metrics import exposition
@@ -22,7 +21,8 @@ from secateur.loop.runs import recent_runs
 from secateur.loop.traffic import as_rows
 from secateur.loop.training_rows import gather, ingest
 from secateur.simulator import DAY, Simulator
-from secateur_compress.parents.built_in.jobs import train_parent
+from secateur_compress import jobs
+from secateur_compress.jobs import train_parent
 from secateur_core.errors import InputError
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from secateur import InputError
-from secateur_compress.parents.module import storage
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module.problem import tensor_problem
 from secateur_compress.parents.module.wrappers import predict
 from secateur_compress.pipeline.allocation import Allocator
@@ -284,7 +284,7 @@ def test_an_interrupted_recovery_goes_on_from_its_checkpoint(method, tmp_path, m
     monkeypatch.setattr(training, "_loss", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         subject.recovered(rates, 16, checkpoint=path)
-    assert int(storage.read_extras(path)["step"]) == 3
+    assert int(Weights.read(path).extras["step"]) == 3
     student, pruner = subject.recovered(rates, 16, checkpoint=path)
     assert len(steps) == 16 + 1
     assert pruner.removed() / parameters(subject.problem.wrapper) == pytest.approx(1 - subject.cost(rates))

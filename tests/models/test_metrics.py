@@ -56,3 +56,27 @@ def test_positions_without_a_label_do_not_count():
     for form in (output, output.transpose(1, 2)):
         objective = infer_objective(form, labels, None, None)
         assert estimate("accuracy", objective, form, Rows((), labels)).value == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc", lambda outputs, targets: outputs.argmax(1) == targets])
+def test_a_units_repeated_rows_count_once_and_a_weight_counts_as_repeats(metric):
+    parent, candidate, rows = noisy(4000)
+    repeats = torch.arange(4000).repeat_interleave(9)
+    once = judge(metric, CLASSES, parent, candidate, rows, 0.01)
+    independent, clustered = (
+        judge(
+            metric,
+            CLASSES,
+            parent[repeats],
+            candidate[repeats],
+            Rows((), rows.target[repeats], units=units),
+            0.01,
+        )
+        for units in (None, repeats.numpy())
+    )
+    margins = [each.upper_bound - each.loss for each in (once, clustered, independent)]
+    assert margins[0] == pytest.approx(margins[1], rel=0.3) and margins[1] > 2 * margins[2]
+    weight = 1 + 2 * (parent[:, 0] > 0)
+    repeats = torch.arange(4000).repeat_interleave(weight)
+    weighted = estimate(metric, CLASSES, parent, Rows((), rows.target, weight.float()))
+    assert weighted.value == pytest.approx(estimate(metric, CLASSES, parent[repeats], rows[repeats]).value)

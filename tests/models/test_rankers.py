@@ -16,15 +16,16 @@ import secateur
 from secateur import Feature, InputError
 from secateur.cli.main import app
 from secateur.simulator import Simulator, World
-from secateur_compress.parents.module import jobs, storage
+from secateur_compress import jobs
+from secateur_compress.jobs import recalibrate
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module.features import vocabularies_in
 from secateur_compress.parents.module.rankers import new_ranker
-from secateur_compress.recalibration import recalibrate
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.manifest import WEIGHTS
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store
-from secateur_core.logs.splits import LABEL, WEIGHT
+from secateur_core.logs.splits import LABEL, UNIT, WEIGHT
 from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
 from tests.models import zoo
@@ -53,7 +54,9 @@ def command(*words):
 def registry(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     assert command("register", "--task", TASK, "--home", home)["version"] == "v1"
-    child = command("compress", "--task", TASK, "--home", home, "--rate", "0.7", "--budget", "2%")
+    child = command(
+        "compress", "--task", TASK, "--home", home, "--recipe", "prune", "--rate", "0.7", "--budget", "2%"
+    )
     assert (child["version"], child["parent"], child["gate"]["passed"]) == ("v2", "v1", True)
     return Registry(Store(home))
 
@@ -65,7 +68,7 @@ def test_the_parent_scores_raw_rows_as_the_users_model_does(registry):
 
 def test_the_child_serves_raw_rows(registry):
     weights = registry.file(registry.manifest("v2"), WEIGHTS)
-    slope, shift = storage.read_extras(weights)["calibration"].numpy()
+    slope, shift = Weights.read(weights).extras["calibration"].numpy()
     expected = expit(
         slope * logit(secateur.load(zoo.ClickModel(), weights)(ENCODED).detach().numpy()) + shift
     )
@@ -73,6 +76,54 @@ def test_the_child_serves_raw_rows(registry):
         answer = httpx.post(f"{server.url}/v1/predict", json={"rows": RAW}, trust_env=False).json()
     assert answer["version"] == "v2"
     assert np.allclose(answer["scores"], expected, atol=1e-5)
+
+
+def test_a_task_gets_the_compact_recipe_and_its_child_is_called_as_the_model_is():
+    aliased = replace(zoo.FEATURES[0], vocabulary={"twin of u7": 7} | zoo.USERS)
+    result = secateur.compress(
+        replace(zoo.ranker(), schema=(aliased, *zoo.FEATURES[1:])),
+        budget=0.01,
+        effort=0.3,
+        keep="*",
+        teachers=0,
+    )
+    assert (result.recipe, result.gate.passed) == ("compact", True) and result.size_ratio > 8
+    result.save("child.safetensors")
+    scorer = secateur.Scorer(result.folder)
+    rows = [RAW[0], RAW[1] | {"price": 0.0}]
+    for model in (result.model, secateur.load(zoo.ClickModel(), "child.safetensors")):
+        np.testing.assert_allclose(model(ENCODED).detach(), scorer.score(rows), atol=1e-5)
+    assert np.ptp(scorer.score([RAW[0], RAW[0] | {"user": "twin of u7"}])) == 0
+    inputs = zoo.ranker().test[0][0]
+    assert np.corrcoef(result.model(inputs).detach(), zoo.ranker().model(inputs).detach())[0, 1] > 0.97
+
+
+def test_what_the_compact_form_cannot_express_falls_back_to_prune():
+    result = secateur.compress(zoo.ordered_ranker(), budget=0.02, effort=0.1, trials=2)
+    assert (result.recipe, result.gate.passed, type(result.model)) == ("prune", True, zoo.NewestItem)
+    assert "so the recipe is prune" in result.outcome.notes[0]
+    assert result.outcome.point.rate > 0
+
+
+def test_a_tasks_units_and_weights_reach_the_stored_rows(tmp_path):
+    def with_facts(loader):
+        return [
+            (x, y, {"w": 1 + 2 * y, "visit": [f"s{user // 2}" for user in x["user"].tolist()]})
+            for x, y in loader
+        ]
+
+    task = replace(
+        zoo.ranker(), **{name: with_facts(getattr(zoo.ranker(), name)) for name in ("train", "valid", "test")}
+    )
+    problem, splits = new_ranker(replace(task, unit="visit", weight="w"), tmp_path)
+    test = splits.test.collect()
+    assert (test[UNIT].n_unique(), len(set(problem.test.units))) == (16, 16)
+    assert (test[WEIGHT] == 1 + 2 * test[LABEL]).all()
+    by_column = new_ranker(replace(task, unit="user"), tmp_path)[1].test.collect()
+    assert by_column[UNIT].drop_nulls().n_unique() == 30 and by_column[UNIT].has_nulls()
+    for names, message in (({"unit": "device"}, "have no 'device'"), ({"weight": "visit"}, "finite numbers")):
+        with pytest.raises(InputError, match=message):
+            new_ranker(replace(task, **names), tmp_path)
 
 
 def test_compare_ranks_every_criterion_and_registers_nothing(registry):
@@ -92,7 +143,7 @@ def test_compare_ranks_every_criterion_and_registers_nothing(registry):
 
 def test_a_manifest_alone_imports_nothing(registry):
     with pytest.raises(InputError, match=f"task: {TASK}"):
-        jobs.compress_parent(registry, registry.manifest("v1"), load_settings())
+        jobs.compress(registry, registry.manifest("v1"), load_settings())
 
 
 def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(registry):
@@ -110,7 +161,7 @@ def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(regi
     fresh = jobs.refresh_parent(registry, parent, new, settings)
 
     ids = vocabularies_in(
-        registry.schema(fresh), storage.read_extras(registry.file(fresh, WEIGHTS))["indices"]
+        registry.schema(fresh), Weights.read(registry.file(fresh, WEIGHTS)).extras["indices"]
     )
     assert (ids["user"]["ann"], ids["user"]["bo"], ids["user"]["u3"]) == (1, 2, 3) and "u1" not in ids["user"]
     assert ids["item"] == ids["history"] and (ids["item"]["900"], ids["item"]["901"]) == (2, 22)
@@ -118,7 +169,7 @@ def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(regi
     stale = auc(test[LABEL].to_numpy(), Scorer.from_registry(registry, "v1").score_frame(test))
     assert fresh.parent is None and fresh.test["auc"] > stale
 
-    child = jobs.compress_parent(registry, fresh, settings, splits=new)
+    child = jobs.compress(registry, fresh, settings, splits=new)
     assert child.gate.passed and child.parent == fresh.version and child.figures.size_ratio > 1.3
 
 
@@ -177,6 +228,10 @@ def test_a_built_in_ranker_takes_the_same_methods():
     child = command(
         "compress", "--method", "rigl", "--rate", "0.6", "--allocation", "equal", "--budget", "20%"
     )
-    assert child["size_ratio"] > 1.5 and "Method: rigl" in " ".join(child["notes"])
+    assert (
+        child["size_ratio"] > 1.5
+        and child["recipe"] == "prune"
+        and "Method: rigl" in " ".join(child["notes"])
+    )
     assert child["gate"]["candidate"]["auc"] > 0.9 * child["gate"]["parent"]["auc"]
     assert len(command("compress", "--compare", "--rate", "0.02", "--epochs", "0")["criteria"]) == 6

@@ -24,7 +24,7 @@ def outcome_with(losses):
             mean_estimate(hits), mean_estimate(hits * (np.arange(10_000) >= loss * 10_000)), 0.01, "accuracy"
         )
         figures = Figures(onnx_bytes=1000, latency_ms=1 - rate, speedup=1 / (1 - rate), cpu="a CPU")
-        recovery = Recovery(valid=verdict, parameter_rate=rate)
+        recovery = Recovery(valid=verdict, chance=float(verdict.passed), parameter_rate=rate)
         trials.append(Trial(name=str(rate), rate=rate, rates={}, recovery=recovery, figures=figures))
     points = [
         Point(
@@ -44,7 +44,16 @@ def outcome_with(losses):
     chosen = max(index for index, point in enumerate(points) if point.certified)
     parent = Figures(onnx_bytes=4000, latency_ms=1, cpu="a CPU")
     return Outcome(
-        Path(), parent, layers, sensitivity, tuple(trials), tuple(points), chosen, {HOSTILE: 0.5}, (HOSTILE,)
+        Path(),
+        "prune",
+        parent,
+        layers,
+        sensitivity,
+        tuple(trials),
+        tuple(points),
+        chosen,
+        {HOSTILE: 0.5},
+        (HOSTILE,),
     )
 
 

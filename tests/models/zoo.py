@@ -119,3 +119,27 @@ def ranker():
     return Task(
         fit(ClickModel(), train, nn.functional.binary_cross_entropy, 8), train, valid, test, "auc", FEATURES
     )
+
+
+class NewestItem(nn.Module):
+    """Reads only the first id of a list, which a sum of the list's vectors cannot tell from the others."""
+
+    def __init__(self):
+        super().__init__()
+        self.items = nn.Embedding(22, 4)
+        self.mlp = nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 1))
+
+    def forward(self, seen):
+        return self.mlp(self.items(seen[:, 0]))
+
+
+def ordered_ranker():
+    torch.manual_seed(0)
+    seen = torch.randint(2, 22, (9000, 4))
+    batches = list(
+        zip(seen.split(200), torch.bernoulli((4.0 * (seen[:, :1] % 2) - 2).sigmoid()).split(200), strict=True)
+    )
+    model = fit(NewestItem(), batches[:15], nn.functional.binary_cross_entropy_with_logits, 6)
+    return Task(
+        model, batches[:15], batches[15:30], batches[30:], "auc", [Feature("seen", ITEMS, unknown=1, width=4)]
+    )

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from scipy.special import expit
 
-from secateur_compress.parents.built_in.jobs import load_parent
+from secateur_compress.saving import load
 from secateur_core.features.encoder import Encoder
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
@@ -70,7 +70,7 @@ def test_http_score_and_torch_agree(compressed, home, tmp_path):
         manifest, out = registry.manifest(version), tmp_path / f"{version}.csv"
         finish(start("score", compressed.log, "--version", version, "--out", out, "--home", home, "--json"))
         ids = Encoder(registry.schema(manifest)).encode_rows(rows)["ids"]
-        expected = expit(load_parent(registry, manifest).predict(ids))
+        expected = expit(load(None, registry.file(manifest, "weights.safetensors")).predict(ids))
         np.testing.assert_allclose(served[version], expected, atol=1e-5)
         np.testing.assert_allclose(pl.read_csv(out)["score"][:300], expected, atol=1e-5)
 
@@ -86,6 +86,11 @@ def test_http_score_and_torch_agree(compressed, home, tmp_path):
         (["--name", "../up"], "name"),
         (["--name", "other"], "no dense version"),
         (["--arch", "dlrm"], "need DATA"),
+        (["--parent-column", "score"], "needs DATA"),
+        (["log.csv", "--parent-column", "score", "--parent-onnx", "a.onnx"], "no other --parent"),
+        (["log.csv", "--parent-column", "score", "--method", "rigl"], "use the compact recipe"),
+        (["--recipe", "compact", "--criterion", "l2"], "asks for the recipe prune"),
+        (["--recipe", "small"], "compress.recipe"),
     ],
 )
 def test_bad_usage_gets_one_message_and_changes_nothing(compressed, arguments, cause):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr, ndtri
 from sklearn import metrics
 
-from secateur_compress.pipeline.gate import Outcomes, advice, judge_ranking
+from secateur_compress.pipeline.gate import Outcomes, advice, foresee_ranking, judge_ranking
 from secateur_core.quality import metrics as quality
 
 BUDGET, ROWS, CLICK_RATE, SEPARATION = 0.001, 10_000, 0.3, 1.8
@@ -83,3 +83,21 @@ def test_weighted_figures_with_ties_equal_scikit_learn(rows):
     assert quality.log_loss(labels, scores, weights) == pytest.approx(
         metrics.log_loss(labels, scores, sample_weight=weights)
     )
+
+
+@pytest.mark.parametrize(
+    ("blur", "shift", "budget"), [(0.1, 0.0, 0.003), (0.26, 0.0, 0.2), (0.12, 0.04, 0.2)]
+)
+def test_the_chance_of_passing_is_foreseen_whichever_check_binds(blur, shift, budget):
+    """AUC, log loss and the mean score in turn leave this candidate's fate open."""
+    random = np.random.default_rng(0)
+
+    def draw():
+        logits = random.normal(-1, 1.5, 4000)
+        labels = random.random(4000) < expit(logits)
+        return Outcomes(labels), expit(logits), expit(logits + shift + random.normal(0, blur, 4000))
+
+    foreseen = np.array([foresee_ranking(*draw(), budget, 4000) for _ in range(150)])
+    passed = np.mean([judge_ranking(*draw(), budget).passed for _ in range(150)])
+    assert 0.1 < passed < 0.9
+    assert foreseen.mean() == pytest.approx(passed, abs=0.2)

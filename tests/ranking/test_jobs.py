@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
+import secateur
 from secateur.fresh_rows import load_fresh_splits
 from secateur.simulator import Simulator, World
-from secateur_compress.parents.built_in.jobs import compress_parent, train_parent
+from secateur_compress.jobs import compress, recalibrate, train_parent
 from secateur_compress.pipeline.workers import open_workers
-from secateur_compress.recalibration import recalibrate
 from secateur_core.errors import InputError, SecateurError, StoreError
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
@@ -41,14 +41,14 @@ def columns_read(registry, manifest):
 
 
 def test_a_pruned_field_comes_back_once_it_matters(registry, tmp_path):
-    settings = quick_settings(compress={"rate": 0.93})
-    before = compress_parent(registry, registry.manifest("v1"), settings)
-    assert before.gate.upper_bound <= before.gate.budget
+    settings = quick_settings()
+    before = compress(registry, registry.manifest("v1"), settings)
+    assert before.gate.passed
     assert "banner" not in columns_read(registry, before)
     assert any("no longer matter" in note and "banner" in note for note in before.notes)
     parent = train(registry, shop_log(banner_from=0), tmp_path / "next")
-    after = compress_parent(registry, parent, settings)
-    assert after.gate.upper_bound <= after.gate.budget
+    after = compress(registry, parent, settings)
+    assert after.gate.passed
     assert "banner" in columns_read(registry, after)
     assert "browser" not in columns_read(registry, after)
 
@@ -58,7 +58,7 @@ def test_weights_undo_the_sampling_of_negatives(registry, tmp_path):
     sampled = log.filter((pl.col("click") == 1) | (pl.int_range(pl.len()) % 4 == 0))
     sampled = sampled.with_columns(w=4 - 3 * pl.col("click"))
     parent = train(registry, sampled, tmp_path, data={"weight": "w"}, train={"arch": "dlrm"})
-    child = compress_parent(registry, parent, quick_settings(compress={"trials": 1}))
+    child = compress(registry, parent, quick_settings(compress={"trials": 1}))
     rows = registry.splits(registry.manifest("v1")).test.collect()
     for manifest in (parent, child):
         scores = Scorer.from_registry(registry, manifest.version).score_frame(rows)
@@ -93,11 +93,11 @@ def test_a_seed_gives_the_same_parent_again(registry, tmp_path):
 
 def test_a_fixed_rate_removes_that_share_and_keeps_the_columns_asked_for(registry):
     settings = quick_settings(compress={"rate": 0.6, "keep": ["browser"]})
-    child = compress_parent(registry, registry.manifest("v1"), settings)
+    child = compress(registry, registry.manifest("v1"), settings)
     assert 0.59 <= child.frontier[0].parameter_rate < 0.7
     assert "browser" in columns_read(registry, child)
     with pytest.raises(InputError, match="'brwoser'"):
-        compress_parent(registry, registry.manifest("v1"), quick_settings(compress={"keep": ["brwoser"]}))
+        compress(registry, registry.manifest("v1"), quick_settings(compress={"keep": ["brwoser"]}))
 
 
 def test_recalibrating_moves_the_mean_and_keeps_the_order(registry):
@@ -153,7 +153,7 @@ def test_a_search_on_two_dask_workers_survives_the_death_of_one(registry, tmp_pa
     with LocalCluster(n_workers=2, **ON_LOOPBACK) as cluster, Client(cluster) as client:
         client.register_plugin(DieOnce(tmp_path / "died"))
         settings = quick_settings(compress={"cluster": cluster.scheduler_address, "trials": 2})
-        child = compress_parent(registry, registry.manifest("v1"), settings)
+        child = compress(registry, registry.manifest("v1"), settings)
     local = registry.manifest("v2")
     assert (tmp_path / "died").exists()
     assert child.gate.passed
@@ -172,3 +172,21 @@ def test_a_model_whose_code_the_workers_lack_is_refused_with_the_module():
         open_workers(Elsewhere(), cluster.scheduler_address),
     ):
         pass
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_default_search_prunes_an_easy_log(tmp_path, seed):
+    """Only the parent is smaller than usual. The search and the budget are the defaults."""
+    log = Simulator(World(users=100, items=40, click_rate=0.3, seed=seed), lambda: 1_770_000_000.0).log(
+        30_000
+    )
+    result = secateur.compress(log, label="click", hidden=[128, 128], max_epochs=4, seed=seed, out=tmp_path)
+    assert (result.gate.passed, result.gate.budget) == (True, 0.001)
+    assert result.outcome.point.parameter_rate > 0.7
+    assert result.size_ratio > 8
+
+
+def test_a_prune_setting_alone_does_not_swap_the_recipe(registry):
+    settings = quick_settings(prune={"checkpoint_seconds": 5}, compress={"trials": 1, "teachers": 0})
+    child = compress(registry, registry.manifest("v1"), settings)
+    assert (child.recipe, "taught by its parent alone" in " ".join(child.notes)) == ("compact", True)

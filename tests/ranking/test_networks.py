@@ -4,14 +4,15 @@ import polars as pl
 import pytest
 import torch
 
+from secateur_compress.learning.calibration import recalibrated_graph
 from secateur_compress.learning.network import Layout, Shape
 from secateur_compress.learning.row_optimiser import RowOptimiser
-from secateur_compress.learning.weights import load_network, save_network
-from secateur_compress.parents.built_in.features import fit_schema
+from secateur_compress.learning.schemas import fit_schema
 from secateur_compress.parents.built_in.models import ARCHITECTURES
-from secateur_compress.recipes.compact import conversion, cutting, lowering
-from secateur_compress.recipes.compact.conversion import exact_form, full_form
+from secateur_compress.recipes.compact import cutting, lowering
+from secateur_compress.recipes.compact.form import Compact
 from secateur_compress.recipes.compact.vocabulary import Vocabulary
+from secateur_compress.saving import load, save
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.runtime import open_session
@@ -43,6 +44,16 @@ def random_parent(arch):
     return parent.eval()
 
 
+@torch.no_grad()
+def random_student():
+    torch.manual_seed(0)
+    student = Compact(Shape("compact", (1, 3, 1), SCHEMA.offsets[-1], 5, (24, 24), 6))
+    for weight, spread in ((student.table.weight, 0.4), (student.curve, 0.1), (student.slope, 0.4)):
+        weight.normal_(0, spread)
+    student.table.weight.index_fill_(0, LAYOUT.padding_rows, 0)
+    return student.eval()
+
+
 def run_lowered(network, ids):
     model = lowering.lower(network)
     onnx.checker.check_model(model, full_check=True)
@@ -54,32 +65,24 @@ def assert_same_logits(one, other, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_lowering_and_storing_change_no_score(arch, tmp_path):
-    parent = random_parent(arch)
-    save_network(parent, tmp_path / "weights")
-    expected = parent(IDS).sigmoid().detach()
-    np.testing.assert_allclose(run_lowered(load_network(tmp_path / "weights"), IDS), expected, atol=1e-5)
+def test_storing_changes_no_score(arch, tmp_path):
+    save(parent := random_parent(arch), tmp_path / "weights")
+    assert_same_logits(parent, load(None, tmp_path / "weights"), 0)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_the_compact_form_starts_close_to_any_parent(arch):
-    parent = random_parent(arch)
-    logits = [network.predict(IDS.numpy()) for network in (parent, full_form(parent, IDS))]
-    assert np.var(logits[0] - logits[1]) < 0.1 * np.var(logits[0])
-
-
-def test_a_wide_parent_starts_closer_than_its_mlp_alone(monkeypatch):
-    parent = random_parent("deepfm")
-    monkeypatch.setattr(conversion, "_MOST_REGRESSED", 10)
-    compact = full_form(parent, IDS)
-    truth, whole = parent.predict(IDS.numpy()), compact.predict(IDS.numpy())
-    compact.curve.data.zero_()
-    compact.slope.data.zero_()
-    assert np.var(truth - whole) < 0.3 * np.var(truth - compact.predict(IDS.numpy()))
+def test_a_graph_is_recalibrated_as_its_network_is_and_does_not_grow():
+    student = random_student()
+    model, sizes = lowering.lower(student), []
+    for line in ((1.5, -0.5), (0.7, 0.2)):
+        student.recalibrate(*line)
+        sizes.append(len(recalibrated_graph(model, *line).graph.node))
+    found = open_session(model.SerializeToString()).run(None, {"ids": IDS.numpy()})[0]
+    np.testing.assert_allclose(found, student(IDS).sigmoid().detach(), atol=1e-5)
+    assert sizes[0] == sizes[1]
 
 
 def test_one_gradient_foretells_what_cutting_each_field_does():
-    compact = full_form(random_parent("deepfm"), IDS)
+    compact = random_student()
     whole = compact.predict(IDS.numpy())
     for field, foretold in enumerate(cutting.logits_without_fields(compact, LAYOUT, IDS).numpy()):
         kept = torch.arange(3) != field
@@ -89,7 +92,7 @@ def test_one_gradient_foretells_what_cutting_each_field_does():
 
 
 def test_rotating_and_balancing_change_no_score():
-    compact = full_form(random_parent("deepfm"), IDS)
+    compact = random_student()
     rotated = cutting.rotate(compact, LAYOUT, IDS)
     cutting.balance(rotated, IDS)
     assert_same_logits(compact, rotated)
@@ -98,7 +101,7 @@ def test_rotating_and_balancing_change_no_score():
 
 @torch.no_grad()
 def test_repeated_and_constant_units_are_cut_for_free():
-    compact = full_form(random_parent("deepfm"), IDS)
+    compact = random_student()
     first = compact.layers[0]
     first.weight[8:16], first.bias[8:16] = 2 * first.weight[:8], 2 * first.bias[:8]
     first.weight[16:], first.bias[16:] = 0, 1
@@ -111,9 +114,10 @@ def test_repeated_and_constant_units_are_cut_for_free():
 @pytest.mark.parametrize("widened_at_load", [True, False])
 def test_a_quantised_score_equals_torch_whatever_its_batch(bits, widened_at_load, monkeypatch):
     monkeypatch.setattr(lowering, "_WIDE_TABLE_BYTES", 1e9 * widened_at_load)
-    compact = cutting.rotate(exact_form(random_parent("deepfm")), LAYOUT, IDS)
+    compact = cutting.rotate(random_student(), LAYOUT, IDS)
     compact = cutting.cut_inputs(compact, IDS, torch.ones(3, dtype=bool), compact.table.weight, bits)
     compact.round_weights()
+    compact.recalibrate(0.8, -0.3)
     scores = run_lowered(compact, IDS)
     np.testing.assert_allclose(scores, compact(IDS).sigmoid().detach(), atol=1e-5)
     np.testing.assert_allclose(scores[5:6], run_lowered(compact, IDS[5:6]), atol=1e-6)

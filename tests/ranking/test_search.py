@@ -1,12 +1,17 @@
 """The pipeline's own logic, on a subject whose loss is a known function of its rate."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import ndtr
 
 from secateur_compress.pipeline import stages as pipeline
 from secateur_compress.pipeline.allocation import Allocator
+from secateur_compress.pipeline.finalists import WORTH_A_TRY, ladder
+from secateur_compress.pipeline.gate import SURE
 from secateur_compress.pipeline.subject import SCAN_RATES, Layer, Recovery
 from secateur_core.errors import InputError
 from secateur_core.home.manifest import Figures, Verdict
@@ -19,9 +24,12 @@ def verdict(loss, margin=0.0):
 
 
 class Slope:
-    fingerprint = "slope"
+    fingerprint, recipe, threads, has_lossless = "slope", "prune", 1, True
 
-    def __init__(self, folder, *, valid_edge=0.9, fails_test=lambda rate: rate > 0.9, dies_at=None):
+    def __init__(
+        self, folder, *, valid_edge=0.9, fails_test=lambda rate: rate > 0.9, dies_at=None, noise=1e-9
+    ):
+        self.noise = noise
         self.parent_folder = folder / "parent"
         self.valid_edge, self.fails_test, self.dies_at = valid_edge, fails_test, dies_at
         self.tried, self.judged = [], []
@@ -42,7 +50,8 @@ class Slope:
         assert start is None or rate_in(start) <= rate
         self.tried.append(rate)
         (folder / "model.onnx").write_text(str(rate))
-        return Recovery(valid=verdict(0.01 * rate / self.valid_edge), parameter_rate=rate)
+        chance = ndtr(np.log((1 - rate) / (1 - self.valid_edge)) / self.noise)
+        return Recovery(valid=verdict(0.01 * rate / self.valid_edge), chance=chance, parameter_rate=rate)
 
     def judge(self, folder):
         self.judged.append(rate_in(folder))
@@ -64,9 +73,9 @@ def _figures_follow_the_rate(monkeypatch):
 
 
 def run(subject, folder, max_rate=None, **settings):
-    settings = CompressSettings(**settings)
-    with pipeline.resumable(folder, subject, settings) as workdir:
-        outcome = pipeline.run(subject, settings, workdir, max_rate=max_rate)
+    subject.compress = CompressSettings(**settings)
+    with pipeline.resumable(folder, subject) as workdir:
+        outcome = pipeline.run(subject, workdir, max_rate=max_rate)
         assert rate_in(outcome.folder) == pytest.approx(outcome.point.rate, abs=1e-5)
         return outcome
 
@@ -86,6 +95,30 @@ def test_the_gate_goes_from_safe_to_bold_and_stops_at_the_first_failure(tmp_path
     unreached = [point for point in outcome.frontier if point.rate > 0.975]
     assert unreached
     assert all(point.gate is None for point in unreached)
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.3, 0.6])
+@pytest.mark.parametrize("luck", [0.5, 1.0, 2.0])
+def test_bad_luck_at_the_gate_costs_a_step_and_not_everything(tmp_path, noise, luck):
+    """The test rows put the edge `luck` standard errors short of where the validation rows did."""
+    left = 0.02 * np.exp(luck * noise)
+    outcome = run(
+        Slope(tmp_path, valid_edge=0.98, noise=noise, fails_test=lambda rate: 1 - rate < left), tmp_path
+    )
+    assert left <= 1 - outcome.point.rate < 1.6 * left
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_no_finalist_is_less_safe_than_a_bolder_one(chances):
+    trials = [
+        SimpleNamespace(rate=(1 + index) / 20, recovery=SimpleNamespace(chance=chance))
+        for index, chance in enumerate(chances)
+    ]
+    rungs = ladder(trials[::-1])
+    safeties = [min(rung.recovery.chance, SURE) for rung in rungs]
+    assert [rung.rate for rung in rungs] == sorted({rung.rate for rung in rungs})
+    assert safeties == sorted(safeties, reverse=True)
+    assert safeties[0] == min(max(chances), SURE) or max(chances) < WORTH_A_TRY
 
 
 def test_with_nothing_certified_the_parent_is_kept_and_that_is_said(tmp_path):

@@ -1,11 +1,13 @@
 """What every ranker shares: one table for all fields, and a calibrated logit."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from secateur_compress.learning.calibration import followed_by
 from secateur_core.features.schema import FALLBACK, PADDING, Schema
 
 _BATCH = 4096
@@ -89,6 +91,10 @@ class Network(nn.Module):
         )
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
+    @property
+    def size(self) -> int:
+        return sum(weight.numel() for weight in self.parameters())
+
     def logits(self, slots: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -97,7 +103,7 @@ class Network(nn.Module):
 
     def recalibrate(self, slope: float, shift: float) -> None:
         """Pass the logits, as they now come out, through one more line."""
-        self.calibration.mul_(slope)[1] += shift
+        self.calibration = followed_by(self.calibration, slope, shift)
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.calibrated(self.table(ids))
@@ -118,6 +124,13 @@ class Network(nn.Module):
             torch.tensor(ids[start : start + _BATCH], device=device) for start in range(0, len(ids), _BATCH)
         )
         return torch.cat([self(batch).float() for batch in batches]).cpu().numpy()
+
+
+class Encoded(NamedTuple):
+    """A network, with the schema that turns raw rows into its ids."""
+
+    schema: Schema
+    network: Network
 
 
 class Scores(nn.Module):

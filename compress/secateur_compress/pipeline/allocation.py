@@ -37,6 +37,8 @@ class Allocator:
             for step in steps:
                 if cost(self._path[-1] | step) < cost(self._path[-1]):
                     self._path.append(self._path[-1] | step)
+        self.min_rate = max(0.0, round(1 - cost(self._path[0]), 12))
+        """Above 0 for a recipe whose model is cheaper than the parent before any cut."""
         self.max_rate = 1 - cost(self._path[-1])
 
     def _cheapest_steps(self, curves: Mapping[str, Mapping[float, float]]) -> list[Rates]:

@@ -68,6 +68,9 @@ def check_export(
 
 def write_sample(inputs: Mapping[str, np.ndarray], folder: Path, rows: int = SAMPLE_ROWS) -> None:
     sample = {name: np.resize(values, (rows, *values.shape[1:])) for name, values in inputs.items()}
+    sample = {
+        name: values.astype(str) if values.dtype == object else values for name, values in sample.items()
+    }
     np.savez_compressed(folder / SAMPLE, allow_pickle=False, **sample)
 
 

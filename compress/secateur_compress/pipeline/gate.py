@@ -4,14 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from secateur_core.home.manifest import Verdict
-from secateur_core.quality.metrics import Estimate, auc_estimate, log_loss, relative_loss, standard_error
+from secateur_core.quality.metrics import (
+    Estimate,
+    auc_estimate,
+    log_loss,
+    mean_estimate,
+    relative_loss,
+    row_log_losses,
+    standard_error,
+)
 from secateur_core.settings.compression import LOG_LOSS_LIMIT
 
 CONFIDENCE = 0.95
 MEAN_SCORE_LIMIT = 0.02
+SURE = 0.995
+"""A chance of passing that is as good as certain."""
+
+# Validation rows also calibrated the candidate, and lie nearer in time to the training rows than test rows.
+_OVERCONFIDENCE = 1.25
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,48 @@ def _faults(before: Mapping[str, float], after: Mapping[str, float]) -> list[str
     return faults
 
 
+def _spread(error: float, valid_rows: int, test_rows: int) -> tuple[float, float]:
+    """From a figure's standard error on validation rows: that on test rows, and that of their difference."""
+    on_test = error * (valid_rows / test_rows) ** 0.5
+    return on_test, max(_OVERCONFIDENCE * float(np.hypot(error, on_test)), 1e-12)
+
+
+def sure_margin(error: float, valid_rows: int, test_rows: int) -> float:
+    """How far within the budget a validation loss with this standard error has to be, to pass for sure."""
+    on_test, spread = _spread(error, valid_rows, test_rows)
+    return float(ndtri(CONFIDENCE) * on_test + ndtri(SURE) * spread)
+
+
+def foresee(valid: Verdict, test_rows: int) -> float:
+    """From the verdict on validation rows, the chance that the bound on test rows is within the budget."""
+    on_test, spread = _spread((valid.upper_bound - valid.loss) / ndtri(CONFIDENCE), valid.rows, test_rows)
+    return float(np.nan_to_num(ndtr((valid.budget - valid.loss - ndtri(CONFIDENCE) * on_test) / spread)))
+
+
+def foresee_ranking(
+    valid: Outcomes, parent: np.ndarray, candidate: np.ndarray, budget: float, test_rows: int
+) -> float:
+    """The chance that a ranker with these scores on the validation rows passes all three checks."""
+
+    def within(before: np.ndarray, after: np.ndarray, lowest: float, highest: float) -> float:
+        fall = relative_loss(mean_estimate(before, valid.weights), mean_estimate(after, valid.weights))
+        spread = _spread(standard_error(fall, valid.units)[0], len(before), test_rows)[1]
+        return float(
+            np.nan_to_num(ndtr((highest + fall.value) / spread) - ndtr((lowest + fall.value) / spread))
+        )
+
+    return (
+        foresee(judge_ranking(valid, parent, candidate, budget), test_rows)
+        * within(
+            row_log_losses(valid.labels, parent),
+            row_log_losses(valid.labels, candidate),
+            -np.inf,
+            LOG_LOSS_LIMIT,
+        )
+        * within(parent, candidate, -MEAN_SCORE_LIMIT, MEAN_SCORE_LIMIT)
+    )
+
+
 def advice(verdict: Verdict) -> str:
     """What it would take for a failed candidate to pass."""
     if faults := _faults(verdict.parent, verdict.candidate):
@@ -92,7 +147,8 @@ def advice(verdict: Verdict) -> str:
     if not verdict.upper_bound > verdict.budget or np.isinf(verdict.upper_bound):
         return verdict.reason
     wider = f"It would pass at a budget of {np.ceil(verdict.upper_bound * 1e4 - 1e-9) / 1e4:.2%}"
-    if not verdict.loss < verdict.budget:
+    # Where the loss itself is nearly the budget, no likely number of rows would settle it.
+    if not verdict.budget - verdict.loss > 0.1 * (verdict.upper_bound - verdict.loss):
         return f"{wider}."
     rows = verdict.rows * ((verdict.upper_bound - verdict.loss) / (verdict.budget - verdict.loss)) ** 2
     return f"{wider}, or with about {float(f'{rows:.2g}'):,.0f} test rows in place of {verdict.rows:,}."

@@ -45,7 +45,11 @@ def model_call(model: Path | bytes, inputs: Mapping[str, np.ndarray]) -> Callabl
 
 def read_sample(folder: Path) -> dict[str, np.ndarray]:
     with np.load(folder / SAMPLE) as sample:
-        return dict(sample)
+        # Text is stored at a fixed width, and reaches a served graph as Python strings.
+        return {
+            name: values.astype(object) if values.dtype.kind == "U" else values
+            for name, values in sample.items()
+        }
 
 
 def measure(folder: Path, parent: Path | None = None) -> Figures:

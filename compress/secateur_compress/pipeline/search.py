@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from secateur_compress.pipeline.allocation import Allocator, Rates
+from secateur_compress.pipeline.gate import SURE
 from secateur_compress.pipeline.latency import measure
 from secateur_compress.pipeline.subject import Layer, Subject, Trial
 from secateur_compress.pipeline.workers import Order, Workers
@@ -22,6 +23,7 @@ class Search:
         self._subject = subject
         self._workers = workers
         self._workdir = workdir
+        self.width, self.has_lossless = workers.width, subject.has_lossless
         self.trials: dict[float, Trial] = {}
 
     def folder(self, trial: Trial) -> Path:
@@ -67,6 +69,16 @@ class Search:
             say(_summary(trial, final, resumed=rate not in due))
             self.trials[rate] = min(trial, self.trials.get(rate, trial), key=_badness)
 
+    def attempt_new(self, allocator: Allocator, rates: Sequence[float]) -> bool:
+        """Try those of the rates that cut something anew, and say whether there were any."""
+        plans: list[tuple[float, Rates]] = []
+        for rate in rates:
+            known = [*(trial.rates for trial in self.trials.values()), *(each for _, each in plans)]
+            if (cuts := allocator.rates(rate)) not in known:
+                plans.append((rate, cuts))
+        self.attempt(plans)
+        return bool(plans)
+
     def _start(self, rate: float) -> Path | None:
         milder = [done for done in self.trials if 0 < done <= rate]
         return self.folder(self.trials[max(milder)]) if milder else None
@@ -86,18 +98,15 @@ class Search:
                 (rate for rate, trial in self.trials.items() if rate and too_bold(trial)), default=most
             )
             low = max((rate for rate in self.trials if rate < high), default=0.0)
-            between = 1 - np.geomspace(1 - low, max(1 - high, 1e-4), self._workers.width + 2)[1:-1]
-            if turn == 0 and first:
+            between = 1 - np.geomspace(1 - low, max(1 - high, 1e-4), self.width + 2)[1:-1]
+            if turn == 0 and first and first > low:
                 between[len(between) // 2] = min(first, most)
             elif (1 - low) < _RESOLUTION * (1 - high):
                 if high in self.trials or not high:
                     return
                 between = np.array([high])
-            known = [trial.rates for trial in self.trials.values()]
-            plans = [(rate, allocator.rates(rate)) for rate in between.tolist()]
-            if not (plans := [plan for plan in plans if plan[1] not in known]):
+            if not self.attempt_new(allocator, sorted(between.tolist())):
                 return
-            self.attempt(plans)
 
 
 def _record(order: Order) -> Path:
@@ -123,8 +132,8 @@ def _recall(record: Path) -> str:
     return content.decode() if checksum == _checksum(record, content) else ""
 
 
-def _badness(trial: Trial) -> tuple[bool, float]:
-    return not trial.recovery.valid.passed, trial.recovery.valid.upper_bound
+def _badness(trial: Trial) -> tuple[float, float]:
+    return -min(trial.recovery.chance, SURE), trial.recovery.valid.upper_bound
 
 
 def _summary(trial: Trial, final: bool, resumed: bool) -> str:
@@ -133,5 +142,5 @@ def _summary(trial: Trial, final: bool, resumed: bool) -> str:
         f"{'Finalist' if final else 'Trial'} at {trial.rate:.1%}: {figures.speedup:.1f}× faster, "
         f"{figures.size_ratio:.1f}× smaller, "
         f"validation loss {valid.loss:.3%} (at most {valid.upper_bound:.3%}), "
-        f"{'within' if valid.passed else 'outside'} the limits{' (resumed)' * resumed}"
+        f"{trial.recovery.chance:.0%} likely to pass the gate{' (resumed)' * resumed}"
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from secateur_core.home.manifest import Figures, Point, Record, Verdict
+from secateur_core.home.manifest import Figures, Point, Recipe, Record, Verdict
+from secateur_core.settings.compression import CompressSettings
 
 SCAN_RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -27,17 +28,26 @@ class Recovery(Record):
 
     valid: Verdict
     """The exported file against the parent on the validation rows."""
+    chance: float
+    """That the gate will pass it, foreseen from those rows with the noise of both splits."""
     parameter_rate: float
     """Removed parameters over all parameters."""
     notes: tuple[str, ...] = ()
 
 
 class Subject(Protocol):
-    """A parent with its data. It is pickled to reach Dask workers, and no method changes it.
+    """A parent with its data and a recipe. It is pickled to reach Dask workers, and no method changes it.
 
     A trial's folder holds all that a version needs: model.onnx, weights.safetensors, sample.npz and, for a
     ranker, schema.json.
     """
+
+    recipe: Recipe
+    compress: CompressSettings
+    threads: int
+    """How many trials this process runs at once."""
+    has_lossless: bool
+    """Whether the parent's own graph can be served."""
 
     @property
     def fingerprint(self) -> str:
@@ -65,6 +75,9 @@ class Subject(Protocol):
     def judge(self, folder: Path) -> Verdict:
         """The gate: the exported file against the parent, on the test rows."""
 
+    def explained(self, outcome: "Outcome") -> "Outcome":
+        """With whatever only the recipe knows about the chosen point."""
+
 
 class Trial(Record):
     name: str
@@ -80,6 +93,7 @@ class Outcome:
     """A finished search. `folder` holds the chosen point's files, and every point's under `points/`."""
 
     folder: Path
+    recipe: Recipe
     parent: Figures
     layers: tuple[Layer, ...]
     sensitivity: dict[str, dict[float, float]]

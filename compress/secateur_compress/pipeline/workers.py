@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from secateur_compress.learning.cores import on_separate_cores
 from secateur_compress.pipeline.subject import Recovery, Subject
 from secateur_core.errors import SecateurError
 from secateur_core.files import scratch_folder
@@ -25,16 +26,17 @@ class Order:
 
 
 class LocalWorkers:
-    width = 1
-
     def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+        self._subject, self.width = subject, subject.threads
 
     def probes(self, cuts: Sequence[tuple[str, float]]) -> Iterator[float]:
         return (self._subject.probe(*cut) for cut in cuts)
 
     def trials(self, orders: Sequence[Order]) -> Iterator[Recovery]:
-        return (self._subject.trial(order.rates, order.start, order.folder, order.final) for order in orders)
+        def run(order: Order) -> Recovery:
+            return self._subject.trial(order.rates, order.start, order.folder, order.final)
+
+        return iter(on_separate_cores(run, orders)) if self.width > 1 else map(run, orders)
 
 
 class ClusterWorkers:
@@ -49,7 +51,7 @@ class ClusterWorkers:
             self._subject = client.submit(pickle.loads, pickle.dumps(subject), pure=False)
         if error := self._subject.exception():
             raise SecateurError(f"A Dask worker cannot load the model, whose code it has to import: {error}")
-        self.width = max(1, len(client.nthreads()))
+        self._here, self.width = LocalWorkers(subject), max(1, len(client.nthreads()))
 
     def _map(self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
         futures = [self._client.submit(function, self._subject, *call, pure=False) for call in calls]
@@ -59,10 +61,17 @@ class ClusterWorkers:
         return self._map(lambda subject, layer, rate: subject.probe(layer, rate), cuts)
 
     def trials(self, orders: Sequence[Order]) -> Iterator[Recovery]:
-        calls = [(order.rates, _pack(order.start) if order.start else None, order.final) for order in orders]
-        for order, (recovery, files) in zip(orders, self._map(_remote_trial, calls), strict=True):
-            _unpack(files, order.folder)
-            yield recovery
+        # The lossless trial needs the parent's files, which only this machine has.
+        sent = [order for order in orders if order.rates]
+        calls = [(order.rates, _pack(order.start) if order.start else None, order.final) for order in sent]
+        results = self._map(_remote_trial, calls)
+        for order in orders:
+            if order.rates:
+                recovery, files = next(results)
+                _unpack(files, order.folder)
+                yield recovery
+            else:
+                yield from self._here.trials([order])
 
 
 Workers = LocalWorkers | ClusterWorkers

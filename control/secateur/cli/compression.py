@@ -1,5 +1,6 @@
 """`train` and `compress`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,8 @@ from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
 
 if TYPE_CHECKING:
+    from secateur_compress.parents.parent import Parent
+    from secateur_compress.parents.reading import LogFiles
     from secateur_core.home.manifest import Manifest
     from secateur_core.home.registry import Registry
     from secateur_core.settings import Settings
@@ -22,7 +25,11 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By defaul
 
 
 def _method_option(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Pruning methods")
+    return typer.Option(help=text, rich_help_panel="The prune recipe")
+
+
+def _own_option(text: str) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Your own ranker as the parent")
 
 
 @app.command()
@@ -61,6 +68,14 @@ def compress(
     label: common.Label = None,
     parent: Annotated[str | None, typer.Option(help="The dense version to compress (the newest).")] = None,
     task: Annotated[str | None, typer.Option(help="module:function that returns a secateur.Task.")] = None,
+    parent_function: Annotated[
+        str | None, _own_option("module:function from a polars DataFrame of raw rows to probabilities.")
+    ] = None,
+    parent_onnx: Annotated[Path | None, _own_option("An ONNX file that reads the log's columns.")] = None,
+    parent_column: Annotated[
+        str | None, _own_option("The column of DATA that holds your model's scores.")
+    ] = None,
+    recipe: Annotated[str | None, typer.Option(help="compact (the default for a ranker) or prune.")] = None,
     budget: common.Budget = None,
     goal: common.Goal = None,
     rate: Annotated[str | None, typer.Option(help="Remove this share of the parameters; no search.")] = None,
@@ -106,6 +121,7 @@ def compress(
         data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None},
         train={"arch": arch, "seed": seed, "device": device},
         compress={
+            "recipe": recipe,
             "budget": budget,
             "goal": goal,
             "rate": rate,
@@ -125,16 +141,37 @@ def compress(
             "learning_rate": learning_rate,
         },
     )
+    outside = {
+        "--parent-function": parent_function,
+        "--parent-onnx": parent_onnx,
+        "--parent-column": parent_column,
+    }
+    own = [option for option, given in outside.items() if given is not None]
+    if own and (len(own) > 1 or parent or task or arch):
+        raise InputError(
+            f"{own[0]} names the parent. Give no other --parent option, --task or --arch with it."
+        )
+    if own and not data:
+        raise InputError(f"{own[0]} needs DATA: the log that the child learns from and is judged on.")
+    if own and (compare or settings.compress.recipe == "prune" or settings.prune.names_a_method):
+        raise InputError(f"The prune recipe cuts a PyTorch module. With {own[0]}, use the compact recipe.")
     if task and data:
         raise InputError("Give DATA or --task, not both: a task brings its own rows.")
     if not data and (valid or test or arch):
         raise InputError(
             "--valid, --test and --arch need DATA. Without it, the parent's stored rows are used."
         )
-    from secateur import jobs
     from secateur_core.console import say
 
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, scratch_folder() as folder:
+        if data and own:
+            from secateur_compress.parents.reading import LogFiles
+
+            log = LogFiles(data, valid, test, settings, scratch)
+            theirs = _outside_parent(log, parent_function, parent_onnx, parent_column, folder)
+            from secateur_compress.jobs import compress_outside_parent
+
+            return _announce(registry, compress_outside_parent(registry, theirs, settings), as_json)
         splits = None
         if parent:
             dense = registry.parent(parent)
@@ -143,7 +180,7 @@ def compress(
 
                 splits = load_fresh_splits(registry, dense, settings, data, scratch, valid, test)
         elif task:
-            from secateur_compress.parents.module.jobs import register_task
+            from secateur_compress.jobs import register_task
 
             dense = register_task(registry, task, settings)
         elif data:
@@ -151,13 +188,26 @@ def compress(
             say(_describe_parent(dense))
         else:
             dense = registry.newest_parent()
-        if compare:
-            from secateur_compress.parents.module.jobs import compare_parent
+        from secateur_compress import jobs
 
-            comparison = compare_parent(registry, dense, settings)
-            common.answer(as_json, comparison.model_dump(mode="json"), comparison.text)
-        else:
-            _announce(registry, jobs.compress(registry, dense, settings, splits=splits), as_json)
+        if not compare:
+            return _announce(registry, jobs.compress(registry, dense, settings, splits=splits), as_json)
+        comparison = jobs.compare_criteria(registry, dense, settings)
+        return common.answer(as_json, comparison.model_dump(mode="json"), comparison.text)
+
+
+def _outside_parent(
+    log: "LogFiles", function: str | None, file: Path | None, column: str | None, folder: Path
+) -> "Parent":
+    from secateur_compress.parents.importing import import_function
+    from secateur_compress.parents.onnx_file.parent import onnx_parent
+    from secateur_compress.parents.scored import column_parent, function_parent
+
+    if function is not None:
+        return function_parent(log, import_function(function, "parent function"), function, folder)
+    if file is not None:
+        return onnx_parent(log, file.expanduser(), folder)
+    return column_parent(log, column or "", folder)
 
 
 def _train(
@@ -168,7 +218,7 @@ def _train(
     with scratch_folder() as scratch:
         splits = load_splits(data, settings.data, scratch, valid=valid, test=test, seed=settings.train.seed)
         # Only now, so that a bad file is refused without waiting for torch to load.
-        from secateur_compress.parents.built_in.jobs import train_parent
+        from secateur_compress.jobs import train_parent
 
         return train_parent(registry, splits, settings)
 
@@ -195,6 +245,7 @@ def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
     result = {
         "version": child.version,
         "parent": child.parent,
+        "recipe": child.recipe,
         **figures.model_dump(
             include={"speedup", "size_ratio", "onnx_bytes", "vocabulary_bytes", "latency_ms"}
         ),
@@ -204,7 +255,7 @@ def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
     }
     lines = (
         f"{child.version}: {figures.speedup:.1f}× faster and {figures.size_ratio:.1f}× smaller "
-        f"than {child.parent}.",
+        f"than {'the stand-in for ' * child.has_stand_in}{child.parent}.",
         child.gate.reason,
         *child.notes,
         f"Report: {report}",

@@ -35,8 +35,9 @@ def score(
                 f"Model {registry.name!r} in {registry.store.home} has no version to score with."
             )
         version = rollout.incumbent if rollout else manifests[-1].version
+    version = registry.servable(version).version
     rows = score_table(Scorer.from_registry(registry, version), data, out, settings.data)
-    result = {"version": version.lower(), "rows": rows, "out": str(out)}
+    result = {"version": version, "rows": rows, "out": str(out)}
     answer(as_json, result, f"Scored {rows:,} rows with {version} into {out}.")
 
 
@@ -52,7 +53,7 @@ def export(
     from secateur_core.home.manifest import MANIFEST, MODEL, REPORT, SAMPLE, SCHEMA
 
     _, registry = open_home(home, name)
-    manifest = registry.manifest(version)
+    manifest = registry.servable(version)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder to export into.")
     if folder.resolve().is_relative_to(Path(registry.store.home, "models")):

@@ -55,7 +55,7 @@ def _judged_beside(registry: "Registry", current: "Rollout", version: str) -> st
     """The version's own name, once it is known that the controller can compare it with the incumbent."""
     from secateur.loop.compatibility import require_compatible
 
-    manifest = registry.manifest(version)
+    manifest = registry.servable(version)
     if manifest.kind != "ranker":
         raise InputError(
             f"{manifest.version} takes tensors, and gets no labels. Use `rollout split` or `promote`."
@@ -83,7 +83,7 @@ def split(
             number = float(percent.removesuffix("%"))
         except ValueError:
             raise InputError(f"{share!r} is not a version and its percent, such as v2=10.") from None
-        if (version := registry.manifest(given).version) in percents:
+        if (version := registry.servable(given).version) in percents:
             raise InputError(f"{version} is given twice.")
         percents[version] = number
     reason = (
@@ -151,7 +151,7 @@ def promote(
     from secateur_core.home import rollout
 
     _, registry = open_home(home, name)
-    chosen = registry.manifest(version).version
+    chosen = registry.servable(version).version
     reason = f"An operator gave {chosen} all traffic."
 
     def step(current: "Rollout | None") -> "Rollout":

@@ -18,7 +18,7 @@ def register(
 ) -> None:
     """Register your own PyTorch model as a dense parent, without compressing it."""
     settings, registry = common.open_home(home, name, task=task)
-    from secateur_compress.parents.module.jobs import register_task
+    from secateur_compress.jobs import register_task
 
     parent = register_task(registry, task, settings)
     figures = ", ".join(f"{metric} {value:.4f}" for metric, value in parent.test.items())

@@ -99,7 +99,8 @@ def _listing(manifests: Sequence["Manifest"]) -> str:
 
 
 def _describe(manifest: "Manifest") -> str:
-    parts = [_listing([manifest]), f"Trained on {manifest.trained_on.rows:,} rows.", *manifest.notes]
+    source = [f"The dense parent is the {manifest.origin} {manifest.source!r}."] * bool(manifest.source)
+    parts = [_listing([manifest]), *source, f"Trained on {manifest.trained_on.rows:,} rows.", *manifest.notes]
     if manifest.frontier:
         rows = [("point", "rate", "parameters cut", "faster", "smaller", "size", "gate")]
         for index, point in enumerate(manifest.frontier):

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from secateur import jobs
 from secateur.loop.controller import Controller
 from secateur.loop.figures import Snapshot
 from secateur.loop.overview import moment
@@ -64,11 +63,11 @@ class Rehearsal:
 
     def go_live(self, past: Rows) -> str:
         """Train and compress as the job does, and give the result all traffic."""
-        from secateur_compress.parents.built_in.jobs import train_parent
+        from secateur_compress import jobs
 
         settings = self.settings
         splits = past.split(settings.compress.budget_for("auc"), settings.loop.half_life, settings.train.seed)
-        first = jobs.compress(self.registry, train_parent(self.registry, splits, settings), settings)
+        first = jobs.compress(self.registry, jobs.train_parent(self.registry, splits, settings), settings)
         if not (first.gate and first.gate.passed):
             raise SecateurError("The first model did not pass the gate, so nothing would have gone live.")
         self.log.adopt_first(first.version)

@@ -97,7 +97,8 @@ class Controller:
     def _adjust_holdback(self, rollout: Rollout) -> Rollout | None:
         if rollout.challengers or rollout.paused_at is not None:
             return None
-        parent = self.catalogue.manifest(rollout.incumbent).parent
+        incumbent = self.catalogue.manifest(rollout.incumbent)
+        parent = None if incumbent.has_stand_in else incumbent.parent
         wanted = self.settings.loop.holdback if parent else 0.0
         held = rollout.shares[rollout.holdback] if rollout.holdback else 0.0
         if abs(wanted - held) < 1 / BUCKETS:

@@ -9,7 +9,6 @@ from typing import get_args
 import polars as pl
 from msgspec.structs import replace
 
-from secateur import jobs
 from secateur.loop import steps
 from secateur.loop.compatibility import require_compatible
 from secateur.loop.limits import budget_of
@@ -17,9 +16,7 @@ from secateur.loop.live import RECENT_PERIODS
 from secateur.loop.plan import Plan
 from secateur.loop.runs import Run
 from secateur.loop.training_rows import Rows, gather, trained_until
-from secateur_compress.parents.built_in.jobs import train_parent
-from secateur_compress.parents.module.jobs import refresh_parent
-from secateur_compress.recalibration import recalibrate
+from secateur_compress import jobs
 from secateur_core.console import say
 from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
@@ -87,7 +84,7 @@ class Renewal:
     def _recalibrated(self, rows: Rows, unseen_after: float, _: Manifest | None) -> Manifest:
         since = max(unseen_after, rows.newest - RECENT_PERIODS * self.settings.loop.period)
         recent = rows.frame.filter(pl.col(TIME) > since).top_k(_MOST_CALIBRATION_ROWS, by=TIME).collect()
-        candidate = recalibrate(self.registry, self.incumbent, recent)
+        candidate = jobs.recalibrate(self.registry, self.incumbent, recent)
         self._tell(
             f"{candidate.version} is {self.incumbent.version}, recalibrated on {recent.height:,} rows."
         )
@@ -111,10 +108,12 @@ class Renewal:
         candidate = self._compress(parent, splits)
         if candidate is None:
             return None
-        if parent == self.old_parent and not self.plan.gap and candidate.rate <= self.incumbent.rate:
+        loss, rise = self._losses(self.incumbent, candidate, splits.test, unseen_after)
+        # The child of an old parent can be fresher all the same, since its other teachers saw the new rows.
+        fresher = parent != self.old_parent or loss < -self.budget
+        if not (fresher or self.plan.gap or candidate.rate > self.incumbent.rate):
             self._tell(f"It is neither fresher nor bolder than {self.incumbent.version}, which stays.")
             return None
-        loss, rise = self._losses(self.incumbent, candidate, splits.test, unseen_after)
         against = f"{candidate.version} {_gains_or_loses(loss)} of AUC against {self.incumbent.version}"
         if not (loss <= self.budget and rise <= LOG_LOSS_LIMIT):
             self._tell(f"{against}, and its log loss differs by {rise:+.2%}. It is not rolled out.")
@@ -131,8 +130,8 @@ class Renewal:
             and short < loop.half_life
             and rows.count_after(rows.newest - short) >= loop.min_fresh_rows
         )
-        # A user's own ranker goes on from its old weights. A built-in one starts afresh.
-        held_out_after = unseen_after if self.old_parent.architecture == "module" else 0.0
+        # A user's module goes on from its old weights. Every other refresh starts afresh.
+        held_out_after = unseen_after if self.old_parent.origin == "module" else 0.0
         for half_life in (loop.half_life, short) if tries_short else (loop.half_life,):
             splits = rows.split(self.budget, half_life, self.settings.train.seed, held_out_after)
             trained.append((self._trained(splits), splits))
@@ -144,9 +143,7 @@ class Renewal:
         )
 
     def _trained(self, splits: Splits) -> Manifest:
-        if self.old_parent.architecture == "module":
-            return refresh_parent(self.registry, self.old_parent, splits, self.settings)
-        return train_parent(self.registry, splits, self.settings)
+        return jobs.refresh_parent(self.registry, self.old_parent, splits, self.settings)
 
     def _compress(self, parent: Manifest, splits: Splits | None) -> Manifest | None:
         start_rate = (
@@ -166,7 +163,10 @@ class Renewal:
         if not (candidate.gate and candidate.gate.passed):
             self._tell(f"{candidate.version} failed the gate.")
             return None
-        self._tell(f"{candidate.version} passed the gate, {speedup:.1f}× faster than {parent.version}.")
+        self._tell(
+            f"{candidate.version} passed the gate, {speedup:.1f}× faster than "
+            f"{'the stand-in for ' * parent.has_stand_in}{parent.version}."
+        )
         return candidate
 
     def _losses(self, old: Manifest, new: Manifest, rows: pl.LazyFrame, after: float) -> tuple[float, float]:

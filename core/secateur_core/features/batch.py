@@ -27,6 +27,15 @@ class Batch(NamedTuple):
     sizes: Sequence[int] = ()
     """The rows of each request, if any column is shared."""
 
+    def unshared(self) -> list[Sequence[Any]]:
+        """The columns with a value for each row."""
+        return [
+            [value for value, size in zip(values, self.sizes, strict=True) for _ in range(size)]
+            if self.shared and self.shared[index]
+            else values
+            for index, values in enumerate(self.columns)
+        ]
+
 
 def join_batches(batches: Sequence[Batch]) -> Batch:
     """The batches have to share the same columns."""

@@ -6,6 +6,7 @@ row-wise rule, once for each distinct value, so the two cannot disagree on an od
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,25 @@ from secateur_core.features.schema import Column
 
 _PLAIN_ISO = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,6})?"
 _OFFSET = r"[+-][01][0-9](:?[0-5][0-9])?$"
+
+
+def is_frame(rows: object) -> bool:
+    return isinstance(rows, pl.DataFrame | pl.LazyFrame) or (
+        hasattr(rows, "iloc") and hasattr(rows, "columns")
+    )
+
+
+def as_polars(frame: Any) -> pl.DataFrame:
+    """A polars frame, lazy or not, or a pandas one."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    # Through lists, since polars needs pyarrow for every pandas column that numpy does not hold as numbers.
+    return pl.DataFrame(
+        pl.Series(str(name), cells.to_numpy(), nan_to_null=True)
+        if isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O"
+        else pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
+        for name, cells in frame.items()
+    )
 
 
 def conform(frame: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:

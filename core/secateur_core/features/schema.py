@@ -7,13 +7,16 @@ import msgspec
 
 from secateur_core.home.formats import decode
 
-FORMAT = 1
+FORMAT = 2
 
 IDS, NUMBERS, SCORE = "ids", "numbers", "score"
 """A ranker's ONNX inputs (int32 and float32, a row for each raw row) and its output (a probability)."""
 
 FALLBACK, PADDING = 0, 1
 """Rows that open a field's part of the table: any field's rare, unseen or missing value; a list's filler."""
+
+UNKNOWN_ID = "<unknown>"
+"""Stands in stored and made-up rows for an id that no model knows."""
 
 ColumnKind = Literal["id", "quantity", "time", "list"]
 FieldKind = Literal["id", "list", "bucket", "hour", "weekday", "number"]
@@ -57,12 +60,25 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.first_row + sizes.get(self.kind, len(self.vocabulary))
 
 
+class Port(msgspec.Struct, frozen=True):
+    """An input of a team's own graph, which takes the values of raw columns side by side."""
+
+    name: str
+    columns: tuple[str, ...]
+    dtype: str
+    """As numpy names it; `object` for text."""
+    flat: bool = False
+    """Whether its shape is [rows], and not [rows, columns]."""
+
+
 class Schema(msgspec.Struct, frozen=True):
     """All fields share one table, in which each owns a run of rows."""
 
     columns: tuple[Column, ...]
     """The parent's columns, including those that no field reads any more."""
     fields: tuple[Field, ...]
+    ports: tuple[Port, ...] = ()
+    """If there are any, the graph takes these in place of `ids`, and the fields only serve monitoring."""
     format: int = FORMAT
 
     @property
@@ -72,9 +88,12 @@ class Schema(msgspec.Struct, frozen=True):
 
     def example_rows(self, count: int) -> list[dict[str, object]]:
         """Valid raw rows, put together from the vocabularies so that none is a row of anyone's log."""
-        rows: list[dict[str, object]] = [{column.name: None for column in self.columns} for _ in range(count)]
+        blank = 1.0 if self.ports else None  # A team's own graph may have no rule for a missing value.
+        rows: list[dict[str, object]] = [
+            {column.name: blank for column in self.columns} for _ in range(count)
+        ]
         for field in self.fields:
-            values = field.vocabulary or field.edges or (1.0 if field.kind == "number" else None,)
+            values = field.vocabulary or field.edges or (1.0 if field.kind == "number" else blank,)
             for index, row in enumerate(rows):
                 row[field.column] = values[index % len(values)]
         return rows

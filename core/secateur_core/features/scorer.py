@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from secateur_core.errors import InputError
-from secateur_core.features.batch import Batch
+from secateur_core.features.batch import Batch, batch_of_rows
 from secateur_core.features.encoder import Encoder, Inputs
+from secateur_core.features.ports import feed_ports
 from secateur_core.features.schema import Schema
 from secateur_core.home.manifest import MODEL, SCHEMA
 from secateur_core.runtime import open_session
@@ -53,11 +54,20 @@ class Scorer:
     def score_batch(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The scores of a request's rows, and the codes that `Encoder.count_misses` reads."""
         inputs, codes = self.encoder.encode_batch(batch)
+        if self.schema.ports:
+            names = (column.name for column in self.schema.columns)
+            values = dict(zip(names, batch.unshared(), strict=True))
+            inputs = feed_ports(self.schema.ports, self.schema.columns, values.__getitem__)
         return self.score_inputs(inputs), codes
 
     def score_rows(self, rows: Sequence[Mapping[str, object]]) -> np.ndarray:
-        return self.score_inputs(self.encoder.encode_rows(rows))
+        return self.score_batch(batch_of_rows(self.schema.columns, rows))[0]
+
+    def frame_inputs(self, frame: "pl.DataFrame") -> Inputs:
+        """The graph's inputs, for a frame that `conform` has been through."""
+        if self.schema.ports:
+            return feed_ports(self.schema.ports, self.schema.columns, lambda name: frame[name].to_numpy())
+        return self.encoder.encode_frame(frame)
 
     def score_frame(self, frame: "pl.DataFrame") -> np.ndarray:
-        """Score a frame that `conform` has been through."""
-        return self.score_inputs(self.encoder.encode_frame(frame))
+        return self.score_inputs(self.frame_inputs(frame))

@@ -1,10 +1,13 @@
 """The manifest: what a version is, where it came from and what was measured on it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-FORMAT = 1
+FORMAT = 2
+
+Origin = Literal["built-in", "module", "onnx", "function", "column"]
+Recipe = Literal["compact", "prune"]
 
 MODEL, SCHEMA, WEIGHTS, SAMPLE, REPORT, MANIFEST = (
     "model.onnx",
@@ -14,6 +17,8 @@ MODEL, SCHEMA, WEIGHTS, SAMPLE, REPORT, MANIFEST = (
     "report.html",
     "manifest.json",
 )
+VERSION_FILES = (MODEL, SCHEMA, WEIGHTS, SAMPLE)
+"""Those that make up the model itself."""
 
 
 class Record(BaseModel):
@@ -86,6 +91,12 @@ class Description(Record):
     """A ranker has a schema and takes raw rows. Any other model takes tensors."""
     parent: str | None = None
     """The dense version that this was compressed from; None for a dense version."""
+    origin: Origin = "built-in"
+    """The kind of the dense parent."""
+    source: str | None = None
+    """The file, function or column that an outside parent came from. Only people read it."""
+    recipe: Recipe | None = None
+    """How it was compressed; None for a dense version, or where format 1 did not say."""
     architecture: str
     task: str | None = None
     """`module:function`, for a user's own model."""
@@ -100,6 +111,11 @@ class Description(Record):
     frontier: tuple[Point, ...] = ()
     """From the safest to the boldest."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether the dense parent cannot be stored, so that its files are those of an imitation."""
+        return self.origin in ("function", "column")
 
 
 class StoredFile(Record):
@@ -120,6 +136,15 @@ class Manifest(Description):
     created: float
     files: dict[str, StoredFile]
     known_answers: KnownAnswers
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        if not (isinstance(stored, dict) and stored.get("format") == 1):
+            return stored
+        module = stored.get("architecture") == "module"
+        recipe = "prune" if module and stored.get("parent") else None
+        return stored | {"origin": "module" if module else "built-in", "recipe": recipe}
 
     @property
     def dense_version(self) -> str:

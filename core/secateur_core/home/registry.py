@@ -79,6 +79,16 @@ class Registry:
             )
         return manifest
 
+    def servable(self, version: str) -> Manifest:
+        """A version that is to answer for itself, which a stand-in would only pretend to do."""
+        manifest = self.manifest(version)
+        if manifest.has_stand_in and manifest.parent is None:
+            raise InputError(
+                f"{manifest.version} is the {manifest.origin} {manifest.source!r}, which Secateur cannot run "
+                "by itself. Use one of its children, or bring the model in with --parent-onnx."
+            )
+        return manifest
+
     def newest_parent(self) -> Manifest:
         parents = [manifest for manifest in self.manifests() if manifest.parent is None]
         if not parents:

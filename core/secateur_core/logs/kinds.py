@@ -119,6 +119,10 @@ def _acts_as_time(cells: pl.Series, column: Column) -> bool:
     return max(3600, 1.01 * distinct) < span < 3e8 and (is_rising(seconds) or distinct > len(seconds) / 2)
 
 
+def is_named_as_id(name: str) -> bool:
+    return bool(words(name) & _ID_WORDS)
+
+
 def is_rising(seconds: np.ndarray) -> bool:
     return bool(np.mean(np.diff(seconds) >= 0) > 0.99)
 

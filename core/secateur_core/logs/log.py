@@ -1,7 +1,7 @@
 """A log's rows as the encoder reads them, with their label, weight, unit and time."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,9 +17,10 @@ from secateur_core.logs.kinds import time_column
 from secateur_core.logs.labels import LabelReader, read_weights
 from secateur_core.logs.numbers import NumberReader
 from secateur_core.logs.plan import Plan, make_plan
+from secateur_core.logs.raw import RawTypes, as_raw, raw_name
 from secateur_core.logs.sample import take_sample
 from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
-from secateur_core.logs.table import Table
+from secateur_core.logs.table import Source, Table
 from secateur_core.settings.data import DataSettings
 
 FEWEST_ROWS = 200
@@ -57,21 +58,23 @@ def read_batches(
         yield batch
 
 
-def open_labelled(data: str | Path, settings: DataSettings) -> Table:
+def open_labelled(data: Source, settings: DataSettings) -> Table:
     if not settings.label:
         raise InputError("Say which column holds the clicks, with --label or data.label.")
     named = [settings.label, settings.time, settings.unit, settings.weight, *settings.drop, *settings.columns]
     table = Table(data, [name for name in named if name])
     if len(table.names) > MOST_COLUMNS:
-        raise InputError(f"{data} has {len(table.names):,} columns, and the limit is {MOST_COLUMNS:,}.")
+        raise InputError(f"{table.data} has {len(table.names):,} columns, and the limit is {MOST_COLUMNS:,}.")
     return table
 
 
-def plan_for(table: Table, settings: DataSettings, columns: Sequence[Column] | None) -> Plan:
-    return _infer_plan(table, settings) if columns is None else _given_plan(table, settings, columns)
+def plan_for(
+    table: Table, settings: DataSettings, columns: Sequence[Column] | None, needed: Collection[str] = ()
+) -> Plan:
+    return _infer_plan(table, settings, needed) if columns is None else _given_plan(table, settings, columns)
 
 
-def _infer_plan(table: Table, settings: DataSettings) -> Plan:
+def _infer_plan(table: Table, settings: DataSettings, needed: Collection[str]) -> Plan:
     """Decide what the columns are, and say so."""
     roles = _find_roles(table, settings)
     kinds = {table.find(name): kind for name, kind in settings.columns.items()}
@@ -92,7 +95,9 @@ def _infer_plan(table: Table, settings: DataSettings) -> Plan:
     with _inside(table.data):
         maybe_numbers = [name for name in features if kinds.get(name) not in ("id", "list")]
         numbers = NumberReader(settings.decimal)
-        plan = make_plan(numbers.plain(sample, maybe_numbers), labels, features, roles, kinds, settings)
+        plan = make_plan(
+            numbers.plain(sample, maybe_numbers), labels, features, roles, kinds, settings, needed
+        )
     say("\n".join([f"{table.data}: {rows:,} rows", *plan.describe()]))
     return replace(plan, decimal=numbers.decimal)
 
@@ -119,9 +124,12 @@ def _given_plan(table: Table, settings: DataSettings, columns: Sequence[Column])
     return Plan(tuple(columns), roles, time)
 
 
-def labelled_batches(table: Table, plan: Plan, settings: DataSettings) -> Iterator[pl.DataFrame]:
+def labelled_batches(
+    table: Table, plan: Plan, settings: DataSettings, carried: RawTypes | None = None
+) -> Iterator[pl.DataFrame]:
+    carried = carried or {}
     roles, names = plan.roles, [column.name for column in plan.columns]
-    wanted = dict.fromkeys([*names, *filter(None, roles.model_dump().values())])
+    wanted = dict.fromkeys([*names, *filter(None, roles.model_dump().values()), *carried])
     labels, numbers = LabelReader(), NumberReader(plan.decimal or settings.decimal)
     numeric = _numeric(plan.columns) + ([roles.weight] if roles.weight else [])
     for path, raw in table.batches(wanted):
@@ -133,6 +141,13 @@ def labelled_batches(table: Table, plan: Plan, settings: DataSettings) -> Iterat
                 WEIGHT: pl.lit(1, pl.Float32),
                 UNIT: pl.lit(None, pl.String),
                 TIME: pl.lit(None, pl.Float64),
+            }
+            written = numbers.plain(
+                frame, [name for name, dtype in carried.items() if dtype.is_float() and name not in numeric]
+            )
+            about |= {
+                raw_name(name): as_raw(written[name] if dtype.is_numeric() else raw[name], dtype)
+                for name, dtype in carried.items()
             }
             if roles.weight:
                 about[WEIGHT] = read_weights(frame[roles.weight])

@@ -1,6 +1,6 @@
 """What each column of a log is for, decided from a sample and the settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,8 +44,10 @@ def make_plan(
     roles: Roles,
     kinds: Mapping[str, ColumnKind],
     settings: DataSettings,
+    needed: Collection[str] = (),
 ) -> Plan:
-    """`kinds` holds the user's own decisions, by the table's spelling of each name."""
+    """`kinds` holds the user's own decisions, by the table's spelling of each name. No `needed` column is
+    dropped."""
     columns, notices = [], []
     for name in features:
         series, kind = sample[name], kinds.get(name)
@@ -59,7 +61,7 @@ def make_plan(
         else:
             column = infer_column(series, labels, settings)
         cells = conform_series(series, column)
-        if not kind and (reason := _why_useless(cells, column)):
+        if not kind and name not in needed and (reason := _why_useless(cells, column)):
             notices.append(f"dropped {name!r}: {reason}")
             continue
         if not kind and _gives_label_away(cells, labels):

@@ -1,5 +1,6 @@
 """Labelled rows as training, the gate and the loop pass them around."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,9 @@ LABEL, WEIGHT, UNIT, TIME = "__label__", "__weight__", "__unit__", "__time__"
 
 A unit or a time that is not known is null.
 """
+
+LOGGED = "__logged__"
+"""The score that a parent from outside gave a row, where that parent cannot be stored and run again."""
 
 SPLIT_NAMES = ("train", "valid", "test")
 
@@ -33,6 +37,9 @@ class Splits:
     train: pl.LazyFrame
     valid: pl.LazyFrame
     test: pl.LazyFrame
+
+    def changed(self, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "Splits":
+        return Splits(self.columns, self.roles, *map(change, (self.train, self.valid, self.test)))
 
     def write(self, folder: Path) -> None:
         for name in SPLIT_NAMES:

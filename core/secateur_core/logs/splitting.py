@@ -1,6 +1,6 @@
 """A log as training, validation and test rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,10 @@ from secateur_core.console import say
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Column
 from secateur_core.logs.log import labelled_batches, open_labelled, plan_for, require_enough, write_parts
+from secateur_core.logs.raw import RawTypes
 from secateur_core.logs.sample import own_random
 from secateur_core.logs.splits import LABEL, SPLIT_NAMES, TIME, Splits
+from secateur_core.logs.table import Source
 from secateur_core.settings.data import DataSettings
 
 HELD_OUT_SHARE = 0.1
@@ -20,32 +22,34 @@ _DRAW = "__draw__"
 
 
 def load_splits(
-    data: str | Path,
+    data: Source,
     settings: DataSettings,
     workdir: Path,
     *,
-    valid: str | Path | None = None,
-    test: str | Path | None = None,
+    valid: Source | None = None,
+    test: Source | None = None,
     seed: int = 0,
     columns: Sequence[Column] | None = None,
+    needed: Collection[str] = (),
+    carried: RawTypes | None = None,
 ) -> Splits:
     """Read a log into `workdir`, and hold out a tenth of it for each split that has no file of its own.
 
     Rows keep the order of the files. Memory does not grow with their number. With `columns`, those are
-    read and nothing is inferred.
+    read and nothing is inferred. No `needed` column is dropped as useless, and the `carried` ones also come
+    along as they are in the file.
     """
     table = open_labelled(data, settings)
-    plan = plan_for(table, settings, columns)
+    plan = plan_for(table, settings, columns, needed)
+    given = {"valid": valid, "test": test}
+    tables = {name: open_labelled(source, settings) for name, source in given.items() if source is not None}
     parts = {
-        name: write_parts(
-            labelled_batches(open_labelled(source, settings), plan, settings), workdir, str(source)
-        )
-        for name, source in (("valid", valid), ("test", test))
-        if source
+        name: write_parts(labelled_batches(each, plan, settings, carried), workdir, each.data)
+        for name, each in tables.items()
     }
     held_out = [name for name in ("test", "valid") if name not in parts]
     by_time = plan.time is not None and settings.split == "auto"
-    batches = labelled_batches(table, plan, settings)
+    batches = labelled_batches(table, plan, settings, carried)
     if held_out:
         parts |= _split(write_parts(_with_draws(batches, seed), workdir, table.data), held_out, by_time)
     else:

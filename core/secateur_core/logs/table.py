@@ -1,4 +1,4 @@
-"""A file, a folder or a glob as one table, read in batches."""
+"""A file, a folder, a glob or a DataFrame as one table, read in batches."""
 
 import glob
 import zlib
@@ -16,14 +16,21 @@ BATCH_ROWS = 250_000
 _BATCH_CELLS = 10_000_000
 _TABLES = {".csv", ".tsv", ".parquet", ".pq"}
 
+Source = str | Path | pl.DataFrame
+
 
 class Table:
     """Its files may differ in format and in the order, case and spacing of their column names."""
 
-    def __init__(self, data: str | Path, expected: Collection[str]) -> None:
+    def __init__(self, data: Source, expected: Collection[str]) -> None:
+        self._expected = expected
+        self._frame = data if isinstance(data, pl.DataFrame) else None
+        if isinstance(data, pl.DataFrame):
+            self.data, self.names = "The DataFrame", data.columns
+            self.files = [Path(self.data)]
+            return
         self.data = str(data)
         self.files = find_files(data)
-        self._expected = expected
         first = self.files[0]
         with _reading(first):
             if _is_parquet(first):
@@ -33,6 +40,10 @@ class Table:
 
     def find(self, name: str) -> str:
         return find_name(name, self.names, self.data)
+
+    def is_typed(self, path: Path) -> bool:
+        """Whether one of the files stores its columns' types. Every cell of a text file is text."""
+        return self._frame is not None or _is_parquet(path)
 
     def batches(self, wanted: Collection[str]) -> Iterator[tuple[Path, pl.DataFrame]]:
         """The wanted columns, under the names that they were asked for by."""
@@ -49,8 +60,8 @@ class Table:
                         yield path, frame
 
     def _read(self, path: Path, wanted: Collection[str]) -> Iterator[pl.DataFrame]:
-        if _is_parquet(path):
-            rows = _scan_parquet(path)
+        if self.is_typed(path):
+            rows = _scan_parquet(path) if self._frame is None else self._frame.lazy()
             chosen = rows.select(_picks(wanted, rows.collect_schema().names(), path))
             step = min(BATCH_ROWS, _BATCH_CELLS // len(wanted))
             for start in range(0, rows.select(pl.len()).collect().item(), step):

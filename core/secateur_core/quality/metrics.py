@@ -50,6 +50,13 @@ def auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = Non
     return auc_estimate(labels, scores, weights).value
 
 
+def expected_auc(chances: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The AUC to expect if each row were clicked with its chance. For chances of 0 and 1, the AUC itself."""
+    weights = np.ones(len(chances)) if weights is None else weights
+    both = np.concatenate([weights * chances, weights * (1 - chances)])
+    return auc(np.repeat([1, 0], len(chances)), np.tile(scores, 2), both)
+
+
 def relative_loss(parent: Estimate, candidate: Estimate) -> Estimate:
     """1 − candidate / parent, by the delta method."""
     ratio = candidate.value / parent.value

@@ -1,10 +1,10 @@
 """Settings: options first, then `SECATEUR_*` variables, then `secateur.yaml`, then the defaults."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -52,6 +52,12 @@ class Settings(BaseSettings):
     serve: ServeSettings = Field(default_factory=ServeSettings)
     loop: LoopSettings = Field(default_factory=LoopSettings)
 
+    @model_validator(mode="after")
+    def _refuse_two_recipes(self) -> Self:
+        if self.compress.recipe == "compact" and self.prune.names_a_method:
+            raise ValueError("a method, a criterion or a pattern asks for the recipe prune, not compact")
+        return self
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -70,7 +76,7 @@ def load_settings(**options: Any) -> Settings:
         return Settings(**_given(options))
     except ValidationError as error:
         problems = (
-            f"{'.'.join(map(str, problem['loc']))}: "
+            f"{'.'.join(map(str, problem['loc'])) or 'compress.recipe'}: "
             + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
             for problem in error.errors()
         )

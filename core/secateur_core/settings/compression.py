@@ -25,13 +25,17 @@ class TrainSettings(Section):
 class CompressSettings(Section):
     budget: Annotated[Share, Field(gt=0, lt=0.5)] | None = None
     """The relative loss that the gate allows. Unset, it is 0.1% for AUC and 1% for any other metric."""
+    recipe: Literal["compact", "prune"] | None = None
+    """Unset, a ranker gets `compact`, unless a method, a criterion or a pattern asks for `prune`."""
+    teachers: Annotated[int, Field(ge=0, le=8)] = 2
+    """How many built-in rankers are trained to teach a ranker's child beside its parent."""
     goal: Goal = "balanced"
     rate: Annotated[Share, Field(lt=1)] | None = None
     """A fixed rate, in place of the search."""
     latency_ms: PositiveFloat | None = None
     """Take the mildest model that is this fast, in place of the boldest that the budget allows."""
     keep: tuple[str, ...] = ()
-    """Columns of a built-in ranker that are never dropped; `*` for all."""
+    """Columns that the compact recipe never drops; `*` for all."""
     trials: PositiveInt = 6
     effort: PositiveFloat = 1.0
     """Scales the time spent on recovery."""

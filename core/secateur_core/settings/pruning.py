@@ -35,6 +35,11 @@ class PruneSettings(Section):
     checkpoint_seconds: NonNegativeFloat = 60
 
     @property
+    def names_a_method(self) -> bool:
+        """Whether these settings ask for the prune recipe. The others only say how it works."""
+        return bool(self.method or self.criterion or self.pattern)
+
+    @property
     def chosen_method(self) -> Method:
         return self.method or ("unstructured" if self.pattern else "structured")
 

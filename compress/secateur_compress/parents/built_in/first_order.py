@@ -31,7 +31,7 @@ def blend_first_order(
     parent: DeepFM, layout: Layout, records: np.ndarray, valid_ids: np.ndarray, valid: Outcomes
 ) -> None:
     """Add the regression, and the share of it, that validate best. The parent's shape does not change."""
-    if len(np.unique(records["label"])) < 2:
+    if np.unique(records["label"]).tolist() != [0, 1]:
         return
     usable = np.ones(parent.shape.rows)
     usable[layout.padding_rows.numpy()] = 0

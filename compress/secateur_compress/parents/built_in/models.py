@@ -5,9 +5,8 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_linear_bn_eval
 
-from secateur_compress.learning.network import Affine, Network, Shape
+from secateur_compress.learning.network import Network, Shape
 
 DROPOUT = 0.2
 CROSS_LAYERS = 3
@@ -16,11 +15,18 @@ CROSS_LAYERS = 3
 class Dropout(nn.Module):
     """`nn.Dropout` draws a double for each value, which is slow on a CPU. This draws a byte."""
 
+    generator: torch.Generator | None = None
+    """Its own, so that a network trains the same whatever is trained beside it."""
+
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:
             return values
         words = torch.empty(values.numel() // 8 + 1, dtype=torch.int64, device=values.device)
-        noise = words.random_(-(2**63), None).view(torch.uint8)[: values.numel()].view_as(values)
+        noise = (
+            words.random_(-(2**63), None, generator=self.generator)
+            .view(torch.uint8)[: values.numel()]
+            .view_as(values)
+        )
         dropped = round(256 * DROPOUT)
         return values * noise.ge_(dropped).to(values.dtype).mul_(256 / (256 - dropped))
 
@@ -38,18 +44,12 @@ class MLP(nn.Module):
             values = self.dropout(norm(linear(values)).relu())
         return self.head(values)[:, 0].float()
 
-    @torch.no_grad()
-    def folded(self) -> list[Affine]:
-        """The layers and then the head, with the normalisation folded in."""
-        fused = (fuse_linear_bn_eval(*pair) for pair in zip(self.eval().linears, self.norms, strict=True))  # type: ignore[type-var, arg-type]
-        return [Affine.of(layer) for layer in (*fused, self.head)]
 
-
-class Parent(Network):
+class Dense(Network):
     mlp: MLP
 
 
-class DeepFM(Parent):
+class DeepFM(Dense):
     """Guo et al., 2017. The table's last column is the first-order weight."""
 
     extra_columns = 1
@@ -64,7 +64,7 @@ class DeepFM(Parent):
         return first_order.sum(1) + pairs + self.mlp(self.pool(vectors).flatten(1))
 
 
-class DCNv2(Parent):
+class DCNv2(Dense):
     """Wang et al., 2021, in its parallel form."""
 
     def __init__(self, shape: Shape) -> None:
@@ -81,7 +81,7 @@ class DCNv2(Parent):
         return self.cross_head(crossed)[:, 0].float() + self.mlp(inputs)
 
 
-class DLRM(Parent):
+class DLRM(Dense):
     """Naumov et al., 2019. Quantities come as buckets, so the fields' vectors stand in for the bottom MLP."""
 
     pairs: Tensor
@@ -103,4 +103,4 @@ class DLRM(Parent):
         return torch.cat([vectors.flatten(1), dots], 1)
 
 
-ARCHITECTURES: dict[str, type[Parent]] = {"deepfm": DeepFM, "dcnv2": DCNv2, "dlrm": DLRM}
+ARCHITECTURES: dict[str, type[Dense]] = {"deepfm": DeepFM, "dcnv2": DCNv2, "dlrm": DLRM}

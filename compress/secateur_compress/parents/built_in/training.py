@@ -13,16 +13,17 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from secateur_compress.learning.calibration import fit_calibration
 from secateur_compress.learning.network import Layout, Network, Shape
-from secateur_compress.learning.precision import choose_device, mixed_precision
+from secateur_compress.learning.precision import choose_device, mixed_precision, seeded
 from secateur_compress.learning.row_optimiser import RowOptimiser
 from secateur_compress.learning.rows import HeldOut, Shards
 from secateur_compress.parents.built_in import first_order
-from secateur_compress.parents.built_in.models import ARCHITECTURES, DeepFM, Parent
+from secateur_compress.parents.built_in.models import ARCHITECTURES, DeepFM, Dense, Dropout
 from secateur_core.console import progress, say
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import IDS, Schema
-from secateur_core.quality.metrics import auc
+from secateur_core.quality.metrics import expected_auc
 from secateur_core.settings.compression import TrainSettings
+from secateur_core.threads import is_worker
 
 Batch = tuple[Tensor, Tensor, Tensor]
 
@@ -30,7 +31,7 @@ _TABLE_START = 5e-3
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Regimen:
     """The table's regularisers are stated in uses of a row, so they suit a log of any length."""
 
     dense_rate: float = 4e-3
@@ -47,27 +48,35 @@ class Recipe:
     """Validation runs after each epoch, or after this many rows if that comes first."""
     least_gain: float = 1e-4
     patience: int = 4
+    most_slots: float = math.inf
+    """Training ends after the round in which it has seen this many values, counting at least 10 for a row."""
 
 
-def new_parent(schema: Schema, click_rate: float, settings: TrainSettings) -> Parent:
+def new_network(schema: Schema, click_rate: float, settings: TrainSettings) -> Dense:
     widths = tuple(field.width for field in schema.fields)
     shape = Shape(settings.arch, widths, schema.offsets[-1], settings.dimension, settings.hidden)
-    with torch.random.fork_rng([]), torch.no_grad():
-        torch.manual_seed(settings.seed)
-        parent = ARCHITECTURES[settings.arch](shape)
-        parent.table.weight.normal_(0, _TABLE_START).index_fill_(0, Layout.of(schema).padding_rows, 0)
-        parent.mlp.head.weight.mul_(0.1)
-        parent.mlp.head.bias.fill_(math.log(click_rate / (1 - click_rate)))
-    return parent
+    with seeded(settings.seed), torch.no_grad():
+        network = ARCHITECTURES[settings.arch](shape)
+        network.table.weight.normal_(0, _TABLE_START).index_fill_(0, Layout.of(schema).padding_rows, 0)
+        network.mlp.head.weight.mul_(0.1)
+        network.mlp.head.bias.fill_(math.log(click_rate / (1 - click_rate)))
+    return network
 
 
-def train_dense(schema: Schema, shards: Shards, valid: HeldOut, settings: TrainSettings) -> Network:
-    parent = train_network(new_parent(schema, shards.click_rate, settings), schema, shards, valid, settings)
-    if isinstance(parent, DeepFM):
+def train_dense(
+    network: Network,
+    schema: Schema,
+    shards: Shards,
+    valid: HeldOut,
+    settings: TrainSettings,
+    regimen: Regimen,
+) -> Network:
+    network = train_network(network, schema, shards, valid, settings, regimen)
+    if isinstance(network, DeepFM):
         records = shards.sample(first_order.MOST_ROWS, np.random.default_rng(settings.seed))
         valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
-        first_order.blend_first_order(parent, Layout.of(schema), records, valid_ids, valid.outcomes)
-    return parent
+        first_order.blend_first_order(network, Layout.of(schema), records, valid_ids, valid.outcomes)
+    return network
 
 
 def train_network(
@@ -76,45 +85,50 @@ def train_network(
     shards: Shards,
     valid: HeldOut,
     settings: TrainSettings,
-    recipe: Recipe = Recipe(),
+    regimen: Regimen = Regimen(),
 ) -> Network:
-    """Return the calibrated running average of the weights from the round that validated best."""
-    device = choose_device(settings.device)
-    ids, labels, weights = (
-        Encoder(schema).encode_frame(valid.frame)[IDS],
-        valid.outcomes.labels,
-        valid.outcomes.weights,
-    )
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(settings.seed)
-        trainer = _Trainer(network.to(device), Layout.of(schema), shards, recipe, settings.seed)
-        best, best_auc, idle = trainer.average, -math.inf, 0
-        while trainer.epochs < settings.max_epochs and idle < recipe.patience:
-            trainer.train_round()
-            with mixed_precision(device):
-                found = auc(labels, trainer.average.predict(ids), weights)
+    """Return the calibrated running average of the weights from the round that validated best.
+
+    Labels may be probabilities.
+    """
+    device, ids = choose_device(settings.device), Encoder(schema).encode_frame(valid.frame)[IDS]
+    labels, weights = valid.outcomes.labels, valid.outcomes.weights
+    most_epochs = min(settings.max_epochs, regimen.most_slots / max(ids.shape[1], 10) / shards.rows)
+    trainer = _Trainer(network.to(device), Layout.of(schema), shards, regimen, settings.seed)
+    best, best_auc, idle = trainer.average, -math.inf, 0
+    while trainer.epochs < most_epochs and idle < regimen.patience:
+        trainer.train_round()
+        with mixed_precision(device):
+            found = expected_auc(labels, trainer.average.predict(ids), weights)
+        if not is_worker():
             say(f"Epoch {trainer.epochs:.1f}: validation AUC {found:.4f}")
-            idle = 0 if found > best_auc + recipe.least_gain else idle + 1
-            if found > best_auc:
-                best, best_auc = copy.deepcopy(trainer.average), found
+        idle = 0 if found > best_auc + regimen.least_gain else idle + 1
+        if found > best_auc:
+            best, best_auc = copy.deepcopy(trainer.average), found
     best = best.cpu().eval()
     best.recalibrate(*fit_calibration(best.predict(ids), labels, weights))
     return best
 
 
 class _Trainer:
-    def __init__(self, network: Network, layout: Layout, shards: Shards, recipe: Recipe, seed: int) -> None:
-        self._network, self._layout, self._shards, self._recipe = network, layout, shards, recipe
+    def __init__(self, network: Network, layout: Layout, shards: Shards, regimen: Regimen, seed: int) -> None:
+        self._network, self._layout, self._shards, self._regimen = network, layout, shards, regimen
         self._device = device = network.calibration.device
         self.average: Network = copy.deepcopy(network)
+        generator = torch.Generator(device).manual_seed(seed)
+        for module in network.modules():
+            if isinstance(module, Dropout):
+                module.generator = generator
         self._table = RowOptimiser(network.table.weight, layout.padding_rows)
         dense = [weight for weight in network.parameters() if weight is not network.table.weight]
-        self._dense = torch.optim.AdamW(dense, recipe.dense_rate, weight_decay=recipe.dense_decay, fused=True)
+        self._dense = torch.optim.AdamW(
+            dense, regimen.dense_rate, weight_decay=regimen.dense_decay, fused=True
+        )
 
         self._batch = min(shards.rows, int(np.clip(2 ** round(math.log2(shards.rows / 100)), 64, 4096)))
         uses = np.maximum(shards.counts, 1)
         self._prior = torch.tensor(
-            recipe.prior_precision / uses / self._batch, dtype=torch.float32, device=device
+            regimen.prior_precision / uses / self._batch, dtype=torch.float32, device=device
         )
         # Work on the whole table comes the more rarely the larger it is, so a step's share does not grow.
         self._sweep_steps = 4 * math.ceil(network.shape.rows / (self._batch * len(layout.field_of_slot)))
@@ -126,8 +140,8 @@ class _Trainer:
         return self._steps / (self._shards.rows // self._batch)
 
     def _endless_batches(self, random: np.random.Generator) -> Iterator[Batch]:
-        recipe, layout = self._recipe, self._layout
-        chance = recipe.hidden_share + recipe.hidden_uses / (recipe.hidden_uses + self._shards.counts)
+        regimen, layout = self._regimen, self._layout
+        chance = regimen.hidden_share + regimen.hidden_uses / (regimen.hidden_uses + self._shards.counts)
         chance[layout.padding_rows.numpy()] = 0
         fallbacks = layout.fallback_rows[layout.field_of_slot].int().numpy()
         while True:
@@ -144,7 +158,7 @@ class _Trainer:
                     yield ids, labels, weights
 
     def train_round(self) -> None:
-        steps = min(self._shards.rows, self._recipe.round_rows) // self._batch
+        steps = min(self._shards.rows, self._regimen.round_rows) // self._batch
         self._network.train()
         with progress("Training", steps) as advance:
             for batch in islice(self._batches, steps):
@@ -164,12 +178,12 @@ class _Trainer:
         assert slots.grad is not None
         # Each use of a row carries an equal part of its prior, so an epoch applies the whole of it.
         gradient = slots.grad.addcmul_(slots.detach(), self._prior.take(ids.long())[..., None])
-        self._table.step(ids, gradient, self._recipe.table_rate * min(1, (self._batch / 1024) ** 0.5))
+        self._table.step(ids, gradient, self._regimen.table_rate * min(1, (self._batch / 1024) ** 0.5))
 
     def _sweep(self) -> None:
         """Move the average towards the weights."""
         epochs = self._sweep_steps * self._batch / self._shards.rows
-        share = min(1.0, max(epochs / self._recipe.averaging_epochs, 3 * self._sweep_steps / self._steps))
+        share = min(1.0, max(epochs / self._regimen.averaging_epochs, 3 * self._sweep_steps / self._steps))
         for mean, latest in zip(
             self.average.state_dict().values(), self._network.state_dict().values(), strict=True
         ):

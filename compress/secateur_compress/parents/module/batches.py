@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from secateur_compress.parents.module.task import Loader
+from secateur_compress.parents.module.task import Loader, Task
+from secateur_compress.pipeline.gate import Outcomes
 from secateur_core.errors import InputError
 
 FEWEST_ROWS = 50
@@ -23,13 +24,20 @@ class Rows:
     target: Tensor
     weight: Tensor | None = None
     units: np.ndarray | None = None
-    """Rows with the same code are not independent."""
+    """Rows with the same unit are not independent."""
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.target.numpy(), None if self.weight is None else self.weight.numpy(), self.units)
 
     def __len__(self) -> int:
         return len(self.target)
 
     def __getitem__(self, index: slice | Tensor) -> "Rows":
-        return self._mapped(lambda tensor: tensor[index])
+        units = (
+            None if self.units is None else self.units[index if isinstance(index, slice) else index.numpy()]
+        )
+        return replace(self._mapped(lambda tensor: tensor[index]), units=units)
 
     def to(self, device: torch.device) -> "Rows":
         return self._mapped(lambda tensor: tensor.to(device))
@@ -78,19 +86,33 @@ class Signature:
             _tensor(value, f"input {name!r}") for name, value in zip(self.names, values, strict=True)
         )
 
-    def call(self, model: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
+    def received(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Tensor]:
+        """The inputs within a call that was meant for the model."""
+        given: list[Any] = [*arguments, *named.values()]
+        if self.form == "dict":
+            members = dict(zip(self.names, arguments, strict=False), **named) if self.spread else given[0]
+            return [members[name] for name in self.names]
+        return given if self.spread else given[0]
+
+    def whole_output(self, model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         if self.form == "dict":
             named = dict(zip(self.names, inputs, strict=True))
-            output = model(**named) if self.spread else model(named)
-        else:
-            output = model(*inputs) if self.spread else model(tuple(inputs))
+            return model(**named) if self.spread else model(named)
+        return model(*inputs) if self.spread else model(tuple(inputs))
+
+    def call(self, model: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
+        output = self.whole_output(model, inputs)
         if isinstance(output, Mapping):
-            output = output["logits"] if "logits" in output else next(iter(output.values()))
+            output = output[output_key(output)]
         if isinstance(output, tuple | list):
             output = output[0]
         if not isinstance(output, Tensor):
             raise InputError(f"The model returns a {type(output).__name__}, and has to return a tensor.")
         return output
+
+
+def output_key(output: Mapping[str, Any]) -> str:
+    return "logits" if "logits" in output else next(iter(output))
 
 
 def _binds(declared: inspect.Signature, *arguments: object) -> bool:
@@ -107,7 +129,8 @@ def _tensor(value: object, what: str) -> Tensor:
     return torch.as_tensor(value).detach().cpu()
 
 
-def pairs(loader: Loader, split: str) -> Iterator[tuple[Any, Any]]:
+def batches_of(loader: Loader, split: str) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
+    """Each batch's inputs, target and facts."""
     if isinstance(loader, Iterator) or not hasattr(loader, "__iter__"):
         raise InputError(
             f"The {split} loader is a {type(loader).__name__}. It has to give batches more than once: "
@@ -115,10 +138,14 @@ def pairs(loader: Loader, split: str) -> Iterator[tuple[Any, Any]]:
         )
     empty = True
     for batch in loader:
-        if not isinstance(batch, tuple | list) or len(batch) != 2:
-            raise InputError(f"The {split} loader has to yield pairs of (inputs, target).")
+        if not isinstance(batch, tuple | list) or not (
+            len(batch) == 2 or (len(batch) == 3 and isinstance(batch[2], Mapping))
+        ):
+            raise InputError(
+                f"The {split} loader has to yield pairs of (inputs, target), or those and a dict of facts."
+            )
         empty = False
-        yield batch[0], batch[1]
+        yield batch[0], batch[1], batch[2] if len(batch) == 3 else {}
     if empty:
         raise InputError(f"The {split} loader yields no batches.")
 
@@ -128,10 +155,32 @@ class LoaderBatches:
     loader: Loader
     signature: Signature
     split: str
+    unit: str | None = None
+    weight: str | None = None
+    """Keys of the batches' facts or inputs."""
+
+    @staticmethod
+    def of(task: Task, signature: Signature, split: str) -> "LoaderBatches":
+        # A unit that is a column of the schema is read from the raw rows.
+        in_schema = any(feature.column == task.unit for feature in task.schema or ())
+        return LoaderBatches(
+            getattr(task, split), signature, split, None if in_schema else task.unit, task.weight
+        )
 
     def __iter__(self) -> Iterator[Rows]:
-        for inputs, target in pairs(self.loader, self.split):
+        for inputs, target, facts in batches_of(self.loader, self.split):
             rows = Rows(self.signature.flatten(inputs), _tensor(target, "target"))
+            named = {**(inputs if isinstance(inputs, Mapping) else {}), **facts}
+            if self.unit:
+                rows = replace(rows, units=self._fact(named, self.unit, len(rows)))
+            if self.weight:
+                weights = self._fact(named, self.weight, len(rows))
+                if weights.dtype.kind not in "fiub" or not (np.isfinite(weights) & (weights >= 0)).all():
+                    raise InputError(
+                        f"In the {self.split} loader, the weights {self.weight!r} have to be finite "
+                        "numbers of 0 or more."
+                    )
+                rows = replace(rows, weight=torch.tensor(weights, dtype=torch.float32))
             for name, tensor in zip(self.signature.names, rows.inputs, strict=True):
                 if len(tensor) != len(rows):
                     raise InputError(
@@ -139,6 +188,19 @@ class LoaderBatches:
                         f"{len(rows)}. The batch has to be the first axis of each."
                     )
             yield rows
+
+    def _fact(self, named: Mapping[str, Any], key: str, rows: int) -> np.ndarray:
+        if key not in named:
+            raise InputError(
+                f"The {self.split} loader's batches have no {key!r}. Yield (inputs, target, "
+                f"{{{key!r}: values}})."
+            )
+        values = np.asarray(
+            named[key].detach().cpu() if isinstance(named[key], Tensor) else named[key]
+        ).ravel()
+        if len(values) != rows:
+            raise InputError(f"In the {self.split} loader, {key!r} has {len(values)} values for {rows} rows.")
+        return values
 
     def __len__(self) -> int:
         return self._count
@@ -153,8 +215,10 @@ class LoaderBatches:
     def held(self) -> Rows:
         """All rows at once, so that two models are compared on the same ones whatever the loader shuffles."""
         batches: list[tuple[Tensor, ...]] = []
-        size = 0
+        size, weights, units = 0, [], []
         for rows in self:
+            weights += [] if rows.weight is None else [rows.weight]
+            units += [] if rows.units is None else [rows.units]
             batches.append((*rows.inputs, rows.target))
             size += sum(tensor.nbytes for tensor in batches[-1])
             if size > MOST_HELD_BYTES:
@@ -164,7 +228,12 @@ class LoaderBatches:
         *inputs, target = (torch.cat(column) for column in zip(*batches, strict=True))
         if len(target) < FEWEST_ROWS:
             raise InputError(f"The {self.split} loader has {len(target)} rows, and needs {FEWEST_ROWS}.")
-        return Rows(tuple(inputs), target)
+        return Rows(
+            tuple(inputs),
+            target,
+            torch.cat(weights) if weights else None,
+            np.concatenate(units) if units else None,
+        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
@@ -10,15 +11,14 @@ import torch
 from torch import Tensor
 
 from secateur_compress.parents.module.batches import Rows, Signature
+from secateur_compress.parents.module.student import Place
 from secateur_compress.parents.module.task import Feature
 from secateur_compress.parents.module.wrappers import Wire
 from secateur_core.errors import InputError
-from secateur_core.features.schema import Column, Field, Schema
+from secateur_core.features.conform import conform_series
+from secateur_core.features.schema import UNKNOWN_ID, Column, Field, Schema
 from secateur_core.features.values import read_id
 from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
-
-UNKNOWN_ID = "<unknown>"
-"""Stands in stored rows for an id that the user's loader had already mapped to its unknown index."""
 
 Vocabularies = Mapping[str, Mapping[str, int]]
 """By column, each id's index."""
@@ -101,6 +101,16 @@ def _by_input(features: Sequence[Feature], signature: Signature) -> list[list[Fe
     return [carried[name] for name in signature.names]
 
 
+def places_of(features: Sequence[Feature], signature: Signature) -> dict[str, Place]:
+    return {
+        feature.column: Place(index, start, feature.padding if feature.width > 1 else None)
+        for index, carried in enumerate(_by_input(features, signature))
+        for feature, start in zip(
+            carried, accumulate((each.width for each in carried), initial=0), strict=False
+        )
+    }
+
+
 def wires_for(features: Sequence[Feature], signature: Signature, example: Sequence[Tensor]) -> list[Wire]:
     columns, start = {}, 0
     for feature in sorted(features, key=lambda feature: feature.vocabulary is None):
@@ -118,19 +128,26 @@ def wires_for(features: Sequence[Feature], signature: Signature, example: Sequen
 
 
 def raw_rows(
-    rows: Rows, features: Sequence[Feature], signature: Signature, ids: Vocabularies
+    rows: Rows, features: Sequence[Feature], signature: Signature, ids: Vocabularies, unit: str | None = None
 ) -> pl.DataFrame:
-    """A loader's rows as the labelled raw rows that they were encoded from."""
+    """A loader's rows as the labelled raw rows that they were encoded from. `unit` may name a column."""
     columns = {}
     for carried, tensor in zip(_by_input(features, signature), rows.inputs, strict=True):
         parts = tensor.reshape(len(rows), -1).split([feature.width for feature in carried], 1)
         for feature, part in zip(carried, parts, strict=True):
             numeric = feature.vocabulary is None
             columns[feature.column] = part[:, 0].double().numpy() if numeric else _ids(feature, ids, part)
-    return pl.DataFrame({feature.column: columns[feature.column] for feature in features}).with_columns(
+    frame = pl.DataFrame({feature.column: columns[feature.column] for feature in features})
+    units = (
+        frame[unit]
+        if unit and unit in frame.columns
+        else pl.Series(rows.units if rows.units is not None else [None] * len(rows))
+    )
+    return frame.with_columns(
         pl.Series(LABEL, rows.target.flatten().to(torch.int8).numpy()),
-        pl.lit(1, pl.Float32).alias(WEIGHT),
-        pl.lit(None, pl.String).alias(UNIT),
+        pl.Series(WEIGHT, (torch.ones(len(rows)) if rows.weight is None else rows.weight).numpy()),
+        # Rows whose unit the vocabulary does not know are not all of one unit.
+        conform_series(units, Column(UNIT, "id")).replace(["", UNKNOWN_ID], None).alias(UNIT),
         pl.lit(None, pl.Float64).alias(TIME),
     )
 

@@ -25,32 +25,40 @@ def metric_name(metric: Metric) -> str:
 
 def estimate(metric: Metric, objective: Objective, output: Tensor, rows: Rows) -> Estimate:
     if callable(metric):
-        return _own_estimate(metric, output, rows.target)
+        return _own_estimate(metric, output, rows)
+    weights = np.ones(len(rows)) if rows.weight is None else rows.weight.numpy()
     logits = objective.logits(output)
     labels = objective.labels(logits, rows.target)
     if metric == "auc":
         scores = logits.diff() if objective.kind == "classes" else logits
-        return auc_estimate(labels.flatten().numpy(), scores.flatten().numpy())
+        return auc_estimate(labels.flatten().numpy(), scores.flatten().numpy(), weights)
     guesses = logits.argmax(-1) if objective.kind == "classes" else logits > 0
     right, labelled = (each.reshape(len(rows), -1).sum(1) for each in (guesses == labels, labels != IGNORED))
-    return mean_estimate((right / labelled.clamp(min=1)).double().numpy(), labelled.numpy())
+    return mean_estimate((right / labelled.clamp(min=1)).double().numpy(), labelled.numpy() * weights)
 
 
-def _own_estimate(metric: Callable[[Tensor, Tensor], Any], output: Tensor, target: Tensor) -> Estimate:
+def _own_estimate(metric: Callable[[Tensor, Tensor], Any], output: Tensor, rows: Rows) -> Estimate:
+    target = rows.target
     values = np.asarray(metric(output, target), np.float64).ravel()
     if len(values) == len(target):
-        return mean_estimate(values)
+        return mean_estimate(values, rows.outcomes.weights)
     if len(values) != 1:
         raise InputError(f"The metric returned {len(values)} values. Return one, or one for each row.")
-    blocks = _blocks(len(target))
-    kept = (torch.from_numpy(blocks != block) for block in range(_JACKKNIFE_BLOCKS))
-    without = np.array([float(metric(output[rows], target[rows])) for rows in kept])
-    shares = (without.mean() - without) * (1 - 1 / _JACKKNIFE_BLOCKS)
+    if rows.weight is not None:
+        raise InputError(
+            "With weights, the metric has to return a value for each row, so that they can apply."
+        )
+    blocks = _blocks(rows)
+    kept = (torch.from_numpy(blocks != block) for block in range(blocks.max() + 1))
+    without = np.array([float(metric(output[some], target[some])) for some in kept])
+    shares = (without.mean() - without) * (1 - 1 / len(without))
     return Estimate(float(values[0]), (shares / np.bincount(blocks))[blocks])
 
 
-def _blocks(rows: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows) % _JACKKNIFE_BLOCKS
+def _blocks(rows: Rows) -> np.ndarray:
+    """A unit's rows share a block."""
+    units = np.arange(len(rows)) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % _JACKKNIFE_BLOCKS
 
 
 def check_metric(metric: Metric, objective: Objective, output: Tensor, rows: Rows) -> None:
@@ -62,6 +70,8 @@ def check_metric(metric: Metric, objective: Objective, output: Tensor, rows: Row
             raise InputError(f"The metric {metric} needs classes as targets. Give a function as the metric.")
         if metric == "auc" and output.numel() != len(rows) * (2 if objective.kind == "classes" else 1):
             raise InputError("The metric auc needs two classes, and one label for each row.")
+    if rows.units is not None and len(np.unique(rows.units)) < 2:
+        raise InputError("All validation rows have the same unit, so no interval can be measured.")
     value = estimate(metric, objective, output, rows).value
     if not np.isfinite(value) or value == 0:
         raise InputError(
@@ -88,11 +98,15 @@ def judge(
         # For a negated error, 1 − candidate / parent has the wrong sign. Use (parent − candidate) / |parent|.
         after = Estimate(after.value - 2 * before.value, after.influence - 2 * before.influence)
         before = Estimate(-before.value, -before.influence)
-    verdict = gate.judge(before, after, budget, name, _blocks(len(rows)) if callable(metric) else None)
+    verdict = gate.judge(before, after, budget, name, _blocks(rows) if callable(metric) else rows.units)
     # By the rule of three, n rows that show no difference still allow a rate of 3 / n.
-    floor = verdict.loss + 3 / len(rows)
+    draws = len(rows) if rows.units is None else len(np.unique(rows.units))
+    floor = verdict.loss + 3 / draws
     if metric == "accuracy" and floor > verdict.upper_bound and not _same(parent, candidate):
-        reason = f"With {len(rows):,} rows, the loss of accuracy may be as high as {floor:.3%}."
+        reason = (
+            f"With {draws:,} {'rows' if rows.units is None else 'units'}, the loss of accuracy may be as "
+            f"high as {floor:.3%}."
+        )
         verdict = verdict.model_copy(
             update={"upper_bound": floor, "passed": floor <= budget, "reason": reason}
         )

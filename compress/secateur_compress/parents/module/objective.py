@@ -46,12 +46,17 @@ class Objective:
             return self.own_loss(output.float(), rows.target)
         logits = self.logits(output)
         labels = self.labels(logits, rows.target)
+        counted = labels != IGNORED if self.kind == "classes" else torch.ones_like(labels)
         if self.kind == "classes":
-            return functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), ignore_index=IGNORED)
-        if self.kind == "values":
-            return functional.mse_loss(logits, labels)
-        weight = None if rows.weight is None else rows.weight / rows.weight.mean()
-        return functional.binary_cross_entropy_with_logits(logits, labels, weight)
+            losses = functional.cross_entropy(
+                logits.flatten(0, -2), labels.flatten(), ignore_index=IGNORED, reduction="none"
+            )
+        elif self.kind == "values":
+            losses = functional.mse_loss(logits, labels, reduction="none")
+        else:
+            losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        shares = counted.reshape(len(rows), -1) * (1.0 if rows.weight is None else rows.weight[:, None])
+        return (losses.reshape(len(rows), -1) * shares).sum() / shares.sum().clamp(min=EPSILON)
 
     def divergence(self, output: Tensor, parent: Tensor, temperature: float = 1.0) -> Tensor:
         """The rise in loss to expect if the parent's outputs were the truth."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from secateur_compress.parents.module import metrics, storage
 from secateur_compress.parents.module.attention import open_attention
-from secateur_compress.parents.module.batches import Batches, LoaderBatches, Rows, Signature, pairs
+from secateur_compress.parents.module.batches import Batches, LoaderBatches, Rows, Signature, batches_of
 from secateur_compress.parents.module.objective import Objective, infer_objective
 from secateur_compress.parents.module.task import Metric, Task
 from secateur_compress.parents.module.wrappers import Wrapper, predict
@@ -45,13 +45,19 @@ class Problem:
         """Compare outputs as they are served."""
         if self.schema is None:
             return metrics.judge(self.metric, self.objective, parent, candidate, rows, budget)
-        weights = None if rows.weight is None else rows.weight.numpy()
-        outcomes = gate.Outcomes(rows.target.numpy(), weights, rows.units)
-        return gate.judge_ranking(outcomes, parent.numpy(), candidate.numpy(), budget)
+        return gate.judge_ranking(rows.outcomes, parent.numpy(), candidate.numpy(), budget)
+
+    def foresee(self, parent: Tensor, candidate: Tensor, budget: float) -> float:
+        """From outputs on the validation rows, the chance of passing the gate."""
+        if self.schema is None:
+            return gate.foresee(self.judge(parent, candidate, self.valid, budget), len(self.test))
+        return gate.foresee_ranking(
+            self.valid.outcomes, parent.numpy(), candidate.numpy(), budget, len(self.test)
+        )
 
     def write_beside(self, wrapper: Wrapper, folder: Path, extras: dict[str, Tensor] | None = None) -> None:
         """Write the files that go with the export of this parent, or of a child."""
-        storage.save(wrapper.model, folder / WEIGHTS, wrapper.extras() | (extras or {}))
+        storage.weights_of(wrapper.model, wrapper.extras() | (extras or {})).write(folder / WEIGHTS)
         write_sample(as_feed(wrapper, self.valid[:SAMPLE_ROWS]), folder)
         if self.schema is not None:
             (folder / SCHEMA).write_bytes(self.schema.to_json())
@@ -93,7 +99,7 @@ def first_look(task: Task) -> tuple[Wrapper, Rows]:
     for module in model.modules():
         if isinstance(module, nn.Embedding | nn.EmbeddingBag):
             module.sparse = False
-    signature = Signature.of(model, next(pairs(task.valid, "valid"))[0])
+    signature = Signature.of(model, next(batches_of(task.valid, "valid"))[0])
     wrapper, rows = (
         Wrapper(model, signature).eval(),
         next(iter(LoaderBatches(task.valid, signature, "valid"))),
@@ -115,11 +121,9 @@ def tensor_problem(task: Task, folder: Path | None, weights: Path | None = None)
     open_attention(wrapper.model)
     if weights:
         storage.restore(wrapper.model, weights)
-    train = LoaderBatches(task.train, wrapper.signature, "train")
+    train = LoaderBatches.of(task, wrapper.signature, "train")
     next(iter(train))
-    valid, test = (
-        LoaderBatches(getattr(task, name), wrapper.signature, name).held() for name in ("valid", "test")
-    )
+    valid, test = (LoaderBatches.of(task, wrapper.signature, name).held() for name in ("valid", "test"))
     output = predict(wrapper, valid.inputs, len(first))
     objective = infer_objective(output, valid.target, task.output, task.loss)
     metrics.check_metric(task.metric, objective, output, valid)

@@ -7,7 +7,7 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from secateur_compress.learning.calibration import fit_calibration
+from secateur_compress.learning.calibration import fit_calibration, followed_by, imitate
 from secateur_compress.learning.rows import HeldOut
 from secateur_compress.parents.module import storage
 from secateur_compress.parents.module.attention import open_attention
@@ -19,11 +19,11 @@ from secateur_compress.parents.module.features import (
     schema_for,
     wires_for,
 )
+from secateur_compress.parents.module.hooks import watching
 from secateur_compress.parents.module.objective import Objective, infer_objective
 from secateur_compress.parents.module.problem import Problem, export, first_look
 from secateur_compress.parents.module.task import Feature, Task
 from secateur_compress.parents.module.wrappers import Ranker, Wire, predict
-from secateur_compress.recipes.prune.evidence import watching
 from secateur_core.errors import InputError
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Schema
@@ -53,14 +53,14 @@ def new_ranker(task: Task, folder: Path) -> tuple[Problem, Splits]:
     assert task.schema is not None
     ranker, schema = _wrapped(task)
     signature, vocabularies = ranker.signature, read_vocabularies(task.schema)
-    valid = LoaderBatches(task.valid, signature, "valid").held()
+    valid = LoaderBatches.of(task, signature, "valid").held()
     own = predict(ranker.unwired(), valid.inputs, _LARGEST_BATCH)
     objective = infer_objective(own, valid.target, task.output, None)
     if objective.kind != "binary" or own.numel() != len(valid):
         raise InputError("A ranker has to return one score for each row, and its targets have to be 0 or 1.")
     ranker.gives_probabilities = objective.probabilities
 
-    frames = {"valid": raw_rows(valid, task.schema, signature, vocabularies)}
+    frames = {"valid": raw_rows(valid, task.schema, signature, vocabularies, task.unit)}
     encoded = _encoded(frames["valid"], schema)
     _check_tables(ranker, task, vocabularies, valid[:_LARGEST_BATCH], schema)
     scores = predict(ranker.served(), encoded.inputs, _LARGEST_BATCH)
@@ -72,9 +72,10 @@ def new_ranker(task: Task, folder: Path) -> tuple[Problem, Splits]:
     export(ranker, encoded, folder)
     open_attention(ranker.model)
     for name in ("train", "test"):
-        rows = LoaderBatches(getattr(task, name), signature, name).held()
-        frames[name] = raw_rows(rows, task.schema, signature, vocabularies)
-    splits = Splits(schema.columns, Roles(label="label"), *(frames[name].lazy() for name in SPLIT_NAMES))
+        rows = LoaderBatches.of(task, signature, name).held()
+        frames[name] = raw_rows(rows, task.schema, signature, vocabularies, task.unit)
+    roles = Roles(label="label", unit=task.unit if task.unit in vocabularies else None)
+    splits = Splits(schema.columns, roles, *(frames[name].lazy() for name in SPLIT_NAMES))
     return ranker_problem(ranker, schema, splits), splits
 
 
@@ -117,8 +118,7 @@ def stored_ranker(task: Task, schema: Schema, weights: Path) -> Ranker:
         (each.column, each.width) for each in schema.fields
     ]:
         raise InputError("The task's columns are not those of the registered version. Register it again.")
-    storage.restore(ranker.model, weights)
-    extras = storage.read_extras(weights)
+    extras = storage.restore(ranker.model, weights)
     ranker.indices, ranker.calibration = extras["indices"], extras["calibration"]
     ranker.gives_probabilities = bool(extras["gives_probabilities"])
     return ranker
@@ -148,10 +148,11 @@ def ranker_problem(ranker: Ranker, schema: Schema, splits: Splits) -> Problem:
     )
 
 
-def calibrate(ranker: Ranker, rows: Rows, targets: Tensor) -> None:
-    """Fit the scores to labels, or to a parent's scores."""
-    logits = predict(ranker, rows.inputs, _LARGEST_BATCH).numpy()
-    slope, shift = fit_calibration(
-        logits, targets.numpy(), None if rows.weight is None else rows.weight.numpy()
-    )
-    ranker.calibration = ranker.calibration * slope + torch.tensor([0, shift])
+def calibrate(ranker: Ranker, rows: Rows, parent_scores: Tensor | None = None) -> None:
+    """Fit the scores to the labels. A child keeps its parent's mean score."""
+    logits, outcomes = predict(ranker, rows.inputs, _LARGEST_BATCH).numpy(), rows.outcomes
+    if parent_scores is None:
+        line = fit_calibration(logits, outcomes.labels, outcomes.weights)
+    else:
+        line = imitate(logits, outcomes, parent_scores.numpy())
+    ranker.calibration = followed_by(ranker.calibration, *line)

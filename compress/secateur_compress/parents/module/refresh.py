@@ -9,9 +9,9 @@ import polars as pl
 import torch
 from torch import nn
 
-from secateur_compress.learning.precision import choose_device
+from secateur_compress.learning.precision import choose_device, seeded
+from secateur_compress.parents.module.batches import endlessly
 from secateur_compress.parents.module.features import (
-    UNKNOWN_ID,
     column_of,
     read_vocabularies,
     schema_for,
@@ -22,9 +22,8 @@ from secateur_compress.parents.module.rankers import calibrate, ranker_problem, 
 from secateur_compress.parents.module.shapes import assign
 from secateur_compress.parents.module.task import Feature
 from secateur_compress.parents.module.wrappers import Ranker, predict
-from secateur_compress.recipes.prune.plan import Pruner
-from secateur_compress.recipes.prune.training import Course, train
-from secateur_core.features.schema import Schema
+from secateur_core.console import progress
+from secateur_core.features.schema import UNKNOWN_ID, Schema
 from secateur_core.logs.splits import Splits
 from secateur_core.quality.metrics import auc
 from secateur_core.settings import Settings
@@ -32,6 +31,7 @@ from secateur_core.settings import Settings
 _SIGHTINGS_OF_A_NEW_ID = 3
 _LEARNING_RATE = 3e-3
 _FEWEST_STEPS = 100
+_WARM_UP = 0.03
 
 
 def refreshed(
@@ -48,16 +48,29 @@ def refreshed(
         return auc(valid.target.numpy(), scores.numpy(), valid.weight.numpy())
 
     student, best = copy.deepcopy(ranker).to(device), quality(ranker)
-    steps = max(len(problem.train), _FEWEST_STEPS)
     for epoch in range(settings.train.max_epochs):
-        rate = settings.prune.learning_rate or _LEARNING_RATE
-        train(problem, student, Course(steps, rate, False, {}, settings.train.seed + epoch, device), Pruner())
+        with seeded(settings.train.seed + epoch):
+            _train_epoch(problem, student, settings.prune.learning_rate or _LEARNING_RATE, device)
         if not (reached := quality(student)) > best:
             break
         best = reached
         ranker.load_state_dict(student.state_dict())
-    calibrate(ranker, valid, valid.target)
+    calibrate(ranker, valid)
     return problem
+
+
+@torch.enable_grad()
+def _train_epoch(problem: Problem, ranker: Ranker, rate: float, device: torch.device) -> None:
+    steps = max(len(problem.train), _FEWEST_STEPS)
+    optimiser = torch.optim.Adam(ranker.train().parameters(), betas=(0.9, 0.99), fused=True)
+    with progress("Training", steps) as advance:
+        for step, batch in enumerate(itertools.islice(endlessly(problem.train), steps)):
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / (_WARM_UP * steps), 1 - step / steps)
+            rows = batch.to(device)
+            problem.objective.loss(ranker(*rows.inputs), rows).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            advance(1)
 
 
 def update_vocabularies(

@@ -1,19 +1,18 @@
 """What a user hands over: a model, its data, and how to tell how good it is."""
 
 import contextlib
-import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from secateur_compress.parents.importing import import_function
 from secateur_core.errors import InputError
 
-Loader = Iterable[tuple[Any, Any]]
+Loader = Iterable[Sequence[Any]]
 Metric = str | Callable[[Tensor, Tensor], Any]
 OutputKind = Literal["logits", "probabilities", "values"]
 
@@ -39,7 +38,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Task:
-    """Each loader yields `(inputs, target)`, where the inputs are a tensor, a tuple or a dict of tensors."""
+    """Each loader yields `(inputs, target)`, where the inputs are a tensor, a tuple or a dict of tensors.
+
+    A batch may have a third member: a dict of facts about its rows that the model does not read.
+    """
 
     model: nn.Module
     train: Loader
@@ -54,6 +56,11 @@ class Task:
     """The training loss, where it is not cross-entropy or squared error."""
     output: OutputKind | None = None
     """What the model returns. Unset, it is read from the validation outputs and targets."""
+    unit: str | None = None
+    """Says who saw each row, so that the gate counts one unit's rows as one draw. It is a key of the batches'
+    facts or of their inputs, or a column of the schema."""
+    weight: str | None = None
+    """The key of each row's sample weight, among the batches' facts or their inputs."""
 
 
 @cache
@@ -62,19 +69,7 @@ def load_task(name: str) -> Task:
 
     It is called once in a process, since a second call might train again or split the rows differently.
     """
-    module_name, _, function_name = name.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), function_name)):
-        raise InputError(f"A task is named as module:function, such as tasks.click:task. Got {name!r}.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise InputError(f"The task {name} cannot be imported from {Path.cwd()}: {error}.") from None
-    function = getattr(module, function_name, None)
-    if not callable(function):
-        raise InputError(f"The module {module_name} has no function {function_name!r}.")
+    function = import_function(name, "task")
     with contextlib.redirect_stdout(sys.stderr):  # Standard output is for a command's result.
         task = function()
     if not isinstance(task, Task):

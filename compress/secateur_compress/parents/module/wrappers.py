@@ -1,13 +1,14 @@
 """A user's model behind the one calling convention of training and export: tensors in, one tensor out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from secateur_compress.learning.network import Scores
-from secateur_compress.parents.module.batches import Signature
+from secateur_compress.parents.module.batches import Signature, output_key
+from secateur_compress.parents.module.student import Answer
 from secateur_core.features.schema import IDS, NUMBERS
 
 EPSILON = 1e-7
@@ -76,15 +77,31 @@ class Ranker(Wrapper):
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        ids = inputs[0]
-        if self.slots and self.indices is not None:
-            ids = nn.functional.embedding(ids, self.indices[:, None]).squeeze(2)
-        output = super().forward(*(self._wired(wire, ids, inputs[-1]) for wire in self.wires))
-        output = output.float().reshape(-1)
+        output = super().forward(*self._own_inputs(inputs)).float().reshape(-1)
         if self.gives_probabilities:
             # Written out, since a margin on both sides would merge all the scores near 1.
             output = (output + EPSILON**2).log() - (1 - output).clamp(min=EPSILON / 4).log()
         return output * self.calibration[0] + self.calibration[1]
+
+    def _own_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        ids = inputs[0]
+        if self.slots and self.indices is not None:
+            ids = nn.functional.embedding(ids, self.indices[:, None]).squeeze(2)
+        return [self._wired(wire, ids, inputs[-1]) for wire in self.wires]
+
+    @torch.no_grad()
+    def answer(self, inputs: Sequence[Tensor]) -> Answer:
+        """The form in which the user's model answers."""
+        own = self.eval()._own_inputs(inputs)
+        whole, row_shape = (
+            self.signature.whole_output(self.model, own),
+            self.signature.call(self.model, own).shape[1:],
+        )
+        if isinstance(whole, Mapping):
+            return Answer(self.gives_probabilities, tuple(row_shape), "dict", output_key(whole))
+        return Answer(
+            self.gives_probabilities, tuple(row_shape), "tensor" if isinstance(whole, Tensor) else "tuple"
+        )
 
     def _wired(self, wire: Wire, ids: Tensor, numbers: Tensor) -> Tensor:
         if wire.columns == tuple(range(self.slots)) and wire.shape:

@@ -6,9 +6,23 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from secateur_compress.learning.network import Affine, Layout
-from secateur_compress.recipes.compact.conversion import gradients, matrix_roots
+from secateur_compress.learning.network import Affine, Layout, Network
 from secateur_compress.recipes.compact.form import Compact
+
+
+def gradients(network: Network, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and their gradients with respect to each slot's vector."""
+    with torch.enable_grad():
+        slots = network.table(ids).detach().requires_grad_()
+        logits = network.eval().calibrated(slots)
+        return logits.detach(), torch.autograd.grad(logits.sum(), slots)[0]
+
+
+def matrix_roots(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """The square root and its inverse, with a floor for the directions in which nothing varies."""
+    variances, axes = torch.linalg.eigh(covariance.double())
+    spreads = (variances.clamp(min=0) + 1e-3 * variances.mean() + 1e-12).sqrt()
+    return ((axes * spreads) @ axes.T).float(), ((axes / spreads) @ axes.T).float()
 
 
 def _with_inputs(
@@ -22,7 +36,7 @@ def _with_inputs(
     return Compact.assemble(replace(compact.shape, **changes), table, [read(first), *rest], squares)  # type: ignore[arg-type]
 
 
-def field_curvatures(compact: Compact, layout: Layout, ids: Tensor) -> Tensor:
+def field_curvatures(compact: Network, layout: Layout, ids: Tensor) -> Tensor:
     """For each field, the G such that moving its vector by d costs about ½ dᵀGd in log loss."""
     logits, slopes = gradients(compact, ids)
     slopes = slopes * (logits.sigmoid() * (-logits).sigmoid()).sqrt()[:, None, None]

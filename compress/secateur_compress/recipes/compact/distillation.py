@@ -1,114 +1,80 @@
-"""Recovery: a pruned ranker learns its parent's logits, on real rows and on rows mixed from them."""
-
-from dataclasses import dataclass
+"""A compact ranker learns its lessons."""
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from secateur_compress.learning.network import Layout, Network
-from secateur_compress.learning.precision import mixed_precision
-from secateur_compress.learning.row_optimiser import RowOptimiser
-from secateur_compress.learning.rows import Shards
+from secateur_compress.learning.network import Layout
+from secateur_compress.parents.module.objective import TEMPERATURE
+from secateur_compress.recipes.compact.descent import Examples, Model, Moments, descend
 from secateur_compress.recipes.compact.form import Compact
-from secateur_compress.recipes.compact.vocabulary import Selection
+from secateur_compress.teaching.lessons import Lessons
 from secateur_core.console import progress
 
-BATCH = 2048
-TEMPERATURE = 2.0
-DENSE_RATE = 6e-3
-TABLE_RATE = 3e-2
+BATCH = 256
+DENSE_RATE, TABLE_RATE = 8e-3, 3e-2
 TABLE_SHARE = 0.85
+"""A value near a rounding boundary flips for as long as it trains, so the layers get to settle last."""
 
-MOST_REAL_ROWS = 4_000_000
-MOST_BYTES = 400 << 20
-MIXED_ROWS = 2_000_000
-MIXED_PER_REAL = 12
-SWAP_CHANCE = 0.15
-UNSEEN_CHANCE = 0.01
-
-_CHUNK = 65_536
+_WARM_UP = 0.03
+_STEPS_IN_A_CALL = 200
 
 
-@dataclass(frozen=True)
-class Lessons:
-    """Rows in random order, in the parent's encoding, with its logits."""
-
-    ids: Tensor
-    logits: Tensor
-    weights: Tensor
-
-    @staticmethod
-    def prepare(
-        parent: Network, layout: Layout, shards: Shards, effort: float, random: np.random.Generator
-    ) -> "Lessons":
-        """On its own training rows a parent shows what it memorised. Mixed rows show how it generalises."""
-        most = MOST_BYTES // (4 * len(layout.field_of_slot))
-        real = shards.sample(min(MOST_REAL_ROWS, most * 2 // 3), random)
-        mixed = int(min(effort * min(MIXED_ROWS, MIXED_PER_REAL * len(real)), most - len(real)))
-        sources = random.permutation(len(real) + mixed)
-        is_mixed, sources = sources >= len(real), sources % len(real)
-        field_of_slot, fallbacks = (
-            layout.field_of_slot.numpy(),
-            layout.fallback_rows[layout.field_of_slot].numpy(),
-        )
-        ids, logits = real["ids"][sources], np.empty(len(sources), np.float32)
-        with (
-            progress("Scoring rows with the parent", len(ids)) as advance,
-            mixed_precision(parent.calibration.device),
-        ):
-            for start in range(0, len(ids), _CHUNK):
-                part = slice(start, start + _CHUNK)
-                chunk = ids[part]
-                draws = random.random((len(chunk), len(layout.fallback_rows)), np.float32)[:, field_of_slot]
-                draws[~is_mixed[part]] = 0.5
-                np.copyto(
-                    chunk, real["ids"][random.integers(len(real), size=len(chunk))], where=draws < SWAP_CHANCE
-                )
-                unseen = (draws > 1 - UNSEEN_CHANCE) & ~np.isin(chunk, layout.padding_rows.numpy())
-                np.copyto(chunk, fallbacks, where=unseen)
-                logits[part] = parent.predict(chunk)
-                advance(len(chunk))
-        return Lessons(*map(torch.from_numpy, (ids, logits, real["weight"][sources])))
+def examples_of(lessons: Lessons, ids: np.ndarray) -> Examples:
+    """`ids` are the lessons' rows as one student reads them."""
+    targets = expit(lessons.logits / TEMPERATURE).astype(np.float32)
+    return Examples(
+        np.ascontiguousarray(ids, np.int32), targets, lessons.weights, TEMPERATURE, min(BATCH, len(ids))
+    )
 
 
 def distil(
-    student: Compact,
-    selection: Selection,
-    lessons: Lessons,
-    steps: int,
-    random: np.random.Generator,
-    device: torch.device,
+    student: Compact, layout: Layout, examples: Examples, rows: float, random: np.random.Generator
 ) -> None:
-    student.to(device).train()
-    table = RowOptimiser(student.table.weight, Layout.of(selection.schema).padding_rows)
-    dense = [weight for weight in student.parameters() if weight is not student.table.weight]
-    optimiser = torch.optim.Adam(dense, betas=(0.9, 0.99), fused=True)
+    """Train on this many rows in all."""
+    steps = max(10, round(rows / examples.batch))
+    done = np.arange(steps) / steps
+    pace = np.minimum((done + 1 / steps) / (_WARM_UP + 1 / steps), 1 - done)
     dense_rate = DENSE_RATE * min(1.0, (32 / max(student.shape.hidden)) ** 0.5)
-    new_rows, slots = selection.new_rows.numpy(), selection.slots.nonzero()[:, 0].numpy()
-    batch = min(BATCH, len(lessons.ids))
-    starts = random.integers(len(lessons.ids) - batch + 1, size=steps)
-    limits = (student.lowest, student.highest) if student.quantised else None
-    # A value near a rounding boundary flips for as long as it trains, so the layers get to settle last.
-    table_steps = TABLE_SHARE * steps
+    rates = np.stack([dense_rate * pace, TABLE_RATE * np.minimum(pace, 1 - done / TABLE_SHARE)], 1)
+    starts = random.integers(len(examples.ids) - examples.batch + 1, size=steps)
+    model = flattened(student, layout)
+    moments = Moments(
+        np.zeros_like(model.dense), np.zeros_like(model.dense), np.zeros((len(model.table), 2), np.float32)
+    )
     with progress("Distilling", steps) as advance:
-        for step, start in enumerate(starts):
-            rows = slice(start, start + batch)
-            ids = torch.from_numpy(new_rows.take(lessons.ids[rows].numpy().take(slots, 1))).to(device)
-            vectors = table.gather(ids).requires_grad_(step < table_steps)
-            with mixed_precision(device):
-                logits = student.logits(vectors)
-            targets = (lessons.logits[rows].to(device) / TEMPERATURE).sigmoid()
-            loss = binary_cross_entropy_with_logits(
-                logits / TEMPERATURE, targets, lessons.weights[rows].to(device)
-            )
-            optimiser.zero_grad()
-            loss.backward()
-            pace = min((step + 1) / (0.03 * steps + 1), 1 - step / steps)
-            optimiser.param_groups[0]["lr"] = dense_rate * pace
-            optimiser.step()
-            if vectors.grad is not None:
-                table.step(ids, vectors.grad, TABLE_RATE * min(pace, 1 - step / table_steps), limits)
-            advance(1)
-    student.cpu().eval()
+        for first in range(0, steps, _STEPS_IN_A_CALL):
+            some = slice(first, first + _STEPS_IN_A_CALL)
+            descend(model, moments, examples, starts[some], rates[some], first)
+            advance(len(starts[some]))
+    weights = dense_weights(student)
+    for weight, values in zip(
+        weights, torch.from_numpy(model.dense).split([each.numel() for each in weights]), strict=True
+    ):
+        weight.data.copy_(values.view_as(weight))
+
+
+def dense_weights(student: Compact) -> list[Tensor]:
+    """In the order of `Model.dense`."""
+    first, *rest = student.layers
+    groups = [[first, student.projection] if student.shape.squares else [first], *([layer] for layer in rest)]
+    weights = [
+        layer.get_parameter(name) for group in groups for name in ("weight", "bias") for layer in group
+    ]
+    return [*weights, student.curve, student.slope] if student.shape.squares else [*weights]
+
+
+def flattened(student: Compact, layout: Layout) -> Model:
+    """It shares the student's table, and has a copy of the rest."""
+    shape, table = student.shape, student.table.weight.detach()
+    return Model(
+        table=table.numpy(),
+        rounded=(student.codes(table) * student.steps).numpy(),
+        grid=torch.stack([student.steps, student.lowest, student.highest]).numpy(),
+        padding=np.isin(np.arange(len(table)), layout.padding_rows),
+        field_of_slot=layout.field_of_slot.numpy(),
+        dense=torch.cat([weight.detach().flatten() for weight in dense_weights(student)]).numpy(),
+        widths=np.array([len(shape.widths) * shape.dimension, *shape.hidden, 1]),
+        squares=shape.squares,
+    )

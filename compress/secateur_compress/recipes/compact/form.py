@@ -1,4 +1,4 @@
-"""The form that every pruned ranker takes, whichever architecture its parent had.
+"""The form that the compact recipe gives to any ranker.
 
     logit = MLP(x) + Σ curve·s² + Σ slope·s, where x is the fields' vectors side by side, and s = xP + b
 

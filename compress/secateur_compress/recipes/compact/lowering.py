@@ -1,6 +1,6 @@
-"""A ranker as the ONNX graph that onnxruntime runs fastest: one gather, then matrix products.
+"""A compact ranker as the ONNX graph that onnxruntime runs fastest: one gather, then matrix products.
 
-Reductions, normalisation, scales and calibration are all folded into those products. Quantised values are
+Reductions, scales and calibration are all folded into those products. Quantised values are
 widened to float32 before any arithmetic, so a score depends neither on its batch nor on the instruction set.
 """
 
@@ -12,9 +12,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from secateur_compress.learning.network import Affine, Network
-from secateur_compress.parents.built_in.models import DLRM, DCNv2, DeepFM
-from secateur_compress.recipes.compact.conversion import exact_form
+from secateur_compress.learning.network import Affine
 from secateur_compress.recipes.compact.form import Compact, quantise_columns
 from secateur_core.features.schema import IDS, SCORE
 
@@ -66,17 +64,9 @@ class _Graph:
 
 
 @torch.no_grad()
-def lower(network: Network) -> onnx.ModelProto:
-    if isinstance(network, DeepFM):
-        network = exact_form(network)
-    graph = _Graph(isinstance(network, Compact) and network.quantised)
-    if isinstance(network, Compact):
-        logits = _compact(graph, network)
-    elif isinstance(network, DCNv2):
-        logits = _dcnv2(graph, network)
-    else:
-        assert isinstance(network, DLRM)
-        logits = _dlrm(graph, network)
+def lower(network: Compact) -> onnx.ModelProto:
+    graph = _Graph(network.quantised)
+    logits = _compact(graph, network)
     graph.add("Sigmoid", graph.reshape(logits, -1))
     graph.nodes[-1].output[0] = SCORE
     inputs = [helper.make_tensor_value_info(IDS, TensorProto.INT32, ["batch", sum(network.shape.widths)])]
@@ -89,11 +79,10 @@ def lower(network: Network) -> onnx.ModelProto:
     )
 
 
-def _slots(graph: _Graph, network: Network) -> str:
+def _slots(graph: _Graph, network: Compact) -> str:
     table = network.table.weight.detach()
     if not graph.quantised:
         return graph.add("Gather", graph.constant(table), IDS)
-    assert isinstance(network, Compact)
     fine, codes = network.shape.fine_columns, network.codes(table).to(torch.int8).numpy()
     stored = helper.tensor_dtype_to_np_dtype({8: TensorProto.INT8, 4: TensorProto.INT4}[network.shape.bits])
     loaded = graph.add("Cast", graph.constant(codes[:, fine:].astype(stored)), to=TensorProto.INT8)
@@ -123,30 +112,3 @@ def _compact(graph: _Graph, network: Compact) -> str:
         logits = graph.plus(logits, sums, network.slope * network.calibration[0])
         logits = graph.plus(logits, graph.add("Mul", sums, sums), network.curve * network.calibration[0])
     return logits
-
-
-def _fields(graph: _Graph, network: Network) -> str:
-    """[batch, fields, dimension]"""
-    slots, widths = _slots(graph, network), network.shape.widths
-    if max(widths) == 1:
-        return slots
-    return graph.add(
-        "MatMul", graph.constant(torch.eye(len(widths)).repeat_interleave(torch.tensor(widths), 1)), slots
-    )
-
-
-def _dcnv2(graph: _Graph, network: DCNv2) -> str:
-    crossed = inputs = graph.reshape(_fields(graph, network), -1, network.cross_head.in_features)
-    for cross in network.crosses:
-        crossed = graph.add("Add", graph.add("Mul", inputs, graph.affine(crossed, Affine.of(cross))), crossed)
-    logits = graph.mlp(inputs, network.mlp.folded(), network.calibration)
-    return graph.plus(logits, crossed, network.cross_head.weight * network.calibration[0])
-
-
-def _dlrm(graph: _Graph, network: DLRM) -> str:
-    fields, vectors = len(network.shape.widths), _fields(graph, network)
-    graph.add("Transpose", vectors, perm=(0, 2, 1))  # type: ignore[arg-type]
-    dots = graph.reshape(graph.add("MatMul", vectors, graph.nodes[-1].output[0]), -1, fields * fields)
-    pairs = graph.add("Gather", dots, graph.constant(network.pairs), axis=1)
-    inputs = graph.add("Concat", graph.reshape(vectors, -1, fields * network.shape.dimension), pairs, axis=1)
-    return graph.mlp(inputs, network.mlp.folded(), network.calibration)

@@ -1,6 +1,6 @@
 """What can be cut from a ranker, and what a set of rates leaves of its time and bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
@@ -9,11 +9,13 @@ from secateur_compress.learning.network import Shape
 from secateur_compress.pipeline.subject import Layer
 from secateur_compress.recipes.compact.form import fine_columns
 from secateur_core.features.schema import Schema
+from secateur_core.settings.compression import TrainSettings
 
 ROWS, DIMENSIONS, BITS, SQUARES = "embedding rows", "embedding dimensions", "embedding bits", "interactions"
 
 # onnxruntime multiplies 16 columns at a time, so a width between these costs as much as the next one up.
 _WIDTHS = (256, 192, 128, 96, 64, 48, 32, 16)
+_DIMENSIONS = (16, 14, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2)
 _ROW_RATES = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
 
 # The share of a cut's immediate loss that distillation does not win back. A lost id or field is lost
@@ -27,6 +29,31 @@ _GRAPH_BYTES = 1000
 _TIME_SHARES = {"speed": 0.9, "balanced": 0.5, "size": 0.1}
 
 
+# Dimension, hidden widths and squares, from the usual student to those that a low fixed rate may call for.
+_ROOMY = ((12, (64, 32), 16), (20, (192, 64), 32), (20, (512, 256), 32))
+
+
+def roomy_shapes(schema: Schema, least_parameters: float) -> list[Shape]:
+    """The students worth trying before any cut, the smallest first."""
+    widths, rows = tuple(field.width for field in schema.fields), schema.offsets[-1]
+    shapes = [
+        Shape("compact", widths, rows, dimension, hidden, squares, 8) for dimension, hidden, squares in _ROOMY
+    ]
+    if not least_parameters:
+        return shapes[:2]
+    large = (
+        each
+        for each in shapes
+        if _parameters(rows, len(widths), each.dimension, each.hidden, each.squares) >= least_parameters
+    )
+    return [next(large, shapes[-1])]
+
+
+def _parameters(rows: int, fields: int, dimension: int, hidden: Iterable[int], squares: int) -> int:
+    layers = sum((a + 1) * b for a, b in pairwise([fields * dimension, *filter(None, hidden), 1]))
+    return rows * dimension + layers + (fields * dimension + 3) * squares
+
+
 def hidden_layer(index: int) -> str:
     return f"hidden layer {index + 1}"
 
@@ -38,7 +65,7 @@ class Plan:
     dimension: int
     bits: int
     hidden: tuple[int, ...]
-    """A width for each of the parent's layers: 0 for one that is removed."""
+    """A width for each of the roomy student's layers: 0 for one that is removed."""
     squares: int
 
 
@@ -62,12 +89,9 @@ class Planner:
 
         full = self.full
         has_ids = any(field.vocabulary for field in self.schema.fields)
-        dimensions = sorted(
-            {max(2, round(full.dimension * share / 11)) for share in range(2, 11)}, reverse=True
-        )
         return [
             Layer(name=ROWS, max_rate=0.995 if has_ids else 0, scan_rates=_ROW_RATES),
-            stepped(DIMENSIONS, full.dimension, dimensions),
+            stepped(DIMENSIONS, full.dimension, [*_DIMENSIONS]),
             stepped(BITS, 8, [4] if self.goal else []),
             stepped(SQUARES, full.squares, [32, 16, 0]),
             *(
@@ -103,15 +127,17 @@ class Planner:
             squares=left(SQUARES, self.full.squares),
         )
 
+    def dense_plan(self, settings: TrainSettings) -> Plan:
+        """What the built-in DeepFM of these settings would be in this form."""
+        return Plan((True,) * len(self.schema.fields), 0, settings.dimension + 1, 8, settings.hidden, 64)
+
     def cost(self, plan: Plan, rows: int, id_bytes: int) -> float:
         """Time and bytes, weighed by the goal, in units that only compare plans with each other."""
         slots = sum(compress(self.full.widths, plan.fields))
         widths = [slots * plan.dimension, *filter(None, plan.hidden)]
         weights = sum(a * b for a, b in pairwise([*widths, 1])) + widths[0] * plan.squares
         if self.goal is None:
-            inputs = sum(plan.fields) * plan.dimension
-            layers = sum((a + 1) * b for a, b in pairwise([inputs, *widths[1:], 1]))
-            return rows * plan.dimension + layers + (inputs + 3) * plan.squares
+            return _parameters(rows, sum(plan.fields), plan.dimension, plan.hidden, plan.squares)
         units = sum(widths) + 4 * plan.squares
         layers = len(widths) + 3 * bool(plan.squares)
         time = _CALL_TIME + _SLOT_TIME * slots + weights + _UNIT_TIME * units + _LAYER_TIME * layers

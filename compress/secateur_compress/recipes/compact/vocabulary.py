@@ -17,22 +17,22 @@ _COUNT_DISCOUNT = 0.75
 
 @dataclass(frozen=True)
 class Selection:
-    """Some of the parent's fields and rows."""
+    """Some of the roomy student's fields and rows."""
 
     schema: Schema
     fields: Tensor
     slots: Tensor
     rows: Tensor
-    """Masks over the parent's fields, slots and rows."""
+    """Masks over the roomy student's fields, slots and rows."""
     new_rows: Tensor
-    """Where each of the parent's rows went. A removed id went to its field's fallback row."""
+    """Where each of its rows went. A removed id went to its field's fallback row."""
 
-    def ids(self, parent_ids: Tensor) -> Tensor:
-        return self.new_rows[parent_ids[:, self.slots]]
+    def ids(self, all_ids: Tensor) -> Tensor:
+        return self.new_rows[all_ids[:, self.slots]]
 
 
 class Vocabulary:
-    """The parent's ids, in order of the loss that would follow if they shared their field's fallback row."""
+    """A student's ids, in order of the loss that would follow if they shared their field's fallback row."""
 
     def __init__(self, schema: Schema, table: Tensor, uses: Tensor, curvatures: Tensor) -> None:
         self.schema, self.layout = schema, Layout.of(schema)

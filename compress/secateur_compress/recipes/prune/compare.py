@@ -1,11 +1,9 @@
 """Every criterion on one model, at the same rates."""
 
-from pathlib import Path
-
-from secateur_compress.parents.module.problem import Problem
 from secateur_compress.parents.module.wrappers import predict
+from secateur_compress.parents.parent import Parent
 from secateur_compress.pipeline.allocation import Allocator
-from secateur_compress.recipes.prune.subject import TRIAL_SHARE, ModuleSubject
+from secateur_compress.recipes.prune.subject import TRIAL_SHARE, ModuleSubject, lessons_for, problem_of
 from secateur_core.console import say
 from secateur_core.home.manifest import Record, Verdict
 from secateur_core.settings import Settings
@@ -47,7 +45,9 @@ class Comparison(Record):
         )
 
 
-def compare(problem: Problem, settings: Settings, parent_folder: Path) -> Comparison:
+def compare(parent: Parent, settings: Settings) -> Comparison:
+    problem = problem_of(parent)
+    lessons = lessons_for(parent, problem, settings)
     prune, compress = settings.prune, settings.compress
     if compress.rate is None:
         nominal = 1 - prune.block[0] / prune.block[1] if prune.block else _RATE
@@ -58,7 +58,7 @@ def compare(problem: Problem, settings: Settings, parent_folder: Path) -> Compar
     for criterion in CRITERIA_FOR[prune.chosen_method]:
         say(f"Trying the criterion {criterion}.")
         changes = {"prune": prune.model_copy(update={"criterion": criterion}), "compress": compress}
-        subject = ModuleSubject(problem, settings.model_copy(update=changes), parent_folder)
+        subject = ModuleSubject(problem, settings.model_copy(update=changes), parent.folder, lessons)
         layers = subject.layers()
         unscanned = {layer.name: dict.fromkeys(layer.scan_rates, 0.0) for layer in layers}
         rates = Allocator(layers, unscanned, subject.cost).rates(subject.compress.rate or 0)

@@ -1,14 +1,14 @@
 """What a few training batches reveal about a model. Each part is worked out when it is first asked for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from secateur_compress.parents.module.batches import Rows
+from secateur_compress.parents.module.hooks import watching
 from secateur_compress.parents.module.objective import Objective
 from secateur_compress.parents.module.shapes import BATCH_NORMS, CONVOLUTIONS, TRANSPOSED, tensors_of
 from secateur_compress.parents.module.wrappers import Wrapper
@@ -24,25 +24,6 @@ def draw(batches: Iterator[Rows]) -> list[Rows]:
     while len(drawn) < _FEWEST_BATCHES or (sum(map(len, drawn)) < _ROWS and len(drawn) < _MOST_BATCHES):
         drawn.append(next(batches))
     return drawn
-
-
-@contextmanager
-def watching(
-    model: nn.Module,
-    kinds: tuple[type[nn.Module], ...],
-    hook: Callable[[str, nn.Module, Tensor, Tensor], None],
-) -> Iterator[None]:
-    """Call `hook` with the name, module, input and output whenever a layer of these kinds runs."""
-
-    def call(name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if inputs:
-            hook(name, module, inputs[0], output)
-
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if isinstance(module, kinds):
-                hooks.enter_context(module.register_forward_hook(partial(call, name)))
-        yield
 
 
 class Evidence:

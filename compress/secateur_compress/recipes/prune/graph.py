@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from secateur_compress.parents.module.storage import pack
+from secateur_compress.learning.weights import pack
 
 Constants = dict[str, np.ndarray]
 Steps = list[tuple[str, str, str, dict]]
@@ -127,18 +127,3 @@ def _unpacking(name: str, constants: Constants) -> list[NodeProto]:
         ("Gather", "values places", "elements", {}),
     ]
     return _nodes(name, steps)
-
-
-def rescaled(model: onnx.ModelProto, slope: float, shift: float) -> onnx.ModelProto:
-    """A ranker's graph, with a line applied to the logits that its last Sigmoid reads."""
-    graph = model.graph
-    place = next(at for at, node in enumerate(graph.node) if graph.output[0].name in node.output)
-    logits = graph.node[place].input[0]
-    graph.node[place].input[0] = f"{logits}:moved"
-    for name, value in (("slope", slope), ("shift", shift)):
-        graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), f"{logits}:{name}"))
-    graph.node.insert(
-        place, helper.make_node("Add", [f"{logits}:scaled", f"{logits}:shift"], [f"{logits}:moved"])
-    )
-    graph.node.insert(place, helper.make_node("Mul", [logits, f"{logits}:slope"], [f"{logits}:scaled"]))
-    return model

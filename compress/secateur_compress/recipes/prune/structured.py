@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from secateur_compress.parents.module.hooks import watching
 from secateur_compress.parents.module.shapes import CONVOLUTIONS, TRANSPOSED
 from secateur_compress.parents.module.wrappers import Wrapper
 from secateur_compress.pipeline.subject import SCAN_RATES, Layer
 from secateur_compress.recipes.prune.coupling import find_groups
 from secateur_compress.recipes.prune.criteria import UNIT_SCORES, choose
-from secateur_compress.recipes.prune.evidence import Evidence, watching
+from secateur_compress.recipes.prune.evidence import Evidence
 from secateur_compress.recipes.prune.groups import Group, shrink, surviving
 from secateur_compress.recipes.prune.plan import Pruner, Rates, check_names, limit_of, rate_of
 from secateur_core.errors import InputError

@@ -1,4 +1,4 @@
-"""Any PyTorch module as a subject of the pipeline."""
+"""The prune recipe as the pipeline's subject, for any PyTorch module."""
 
 import copy
 import hashlib
@@ -13,14 +13,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from secateur_compress.learning.precision import choose_device
+from secateur_compress.learning.precision import choose_device, seeded
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import storage
-from secateur_compress.parents.module.batches import Rows, endlessly
+from secateur_compress.parents.module.batches import Batches, Rows, Shuffled, endlessly
 from secateur_compress.parents.module.metrics import metric_name
 from secateur_compress.parents.module.problem import Problem, export
 from secateur_compress.parents.module.rankers import calibrate
 from secateur_compress.parents.module.shapes import tensors_of
 from secateur_compress.parents.module.wrappers import Ranker, Wrapper, predict
+from secateur_compress.parents.parent import Parent
 from secateur_compress.pipeline.subject import SCAN_RATES, Layer, Outcome, Recovery
 from secateur_compress.recipes.prune import graph
 from secateur_compress.recipes.prune.evidence import Evidence, draw
@@ -28,8 +30,10 @@ from secateur_compress.recipes.prune.padding import skipping_padding
 from secateur_compress.recipes.prune.plan import ALL_LAYERS, Plan, Pruner, Rates
 from secateur_compress.recipes.prune.sparse import WeightPlan
 from secateur_compress.recipes.prune.structured import UnitPlan
-from secateur_compress.recipes.prune.training import Course, gradual_cuts, seeded, train, weight_scale
-from secateur_core.home.manifest import MODEL, WEIGHTS, Verdict
+from secateur_compress.recipes.prune.training import Course, gradual_cuts, train, weight_scale
+from secateur_compress.teaching.lessons import Teaching
+from secateur_core.errors import InputError
+from secateur_core.home.manifest import MODEL, WEIGHTS, Recipe, Verdict
 from secateur_core.settings import Settings
 from secateur_core.settings.compression import CompressSettings
 
@@ -50,9 +54,35 @@ _NO_SPEED = (
 )
 
 
+def problem_of(parent: Parent) -> Problem:
+    if (problem := parent.problem()) is None:
+        raise InputError(
+            "The prune recipe cuts a PyTorch module, and this parent is none. Use the compact recipe."
+        )
+    return problem
+
+
+def lessons_for(
+    parent: Parent, problem: Problem, settings: Settings, teaching: Teaching | None = None
+) -> Batches | None:
+    """What a ranker's recovery distils."""
+    if problem.schema is None or settings.prune.recovery != "distil" or settings.prune.epochs == 0:
+        return None
+    lessons = (teaching or Teaching(parent, settings)).lessons(problem.schema)
+    rows = Rows(tuple(map(torch.from_numpy, lessons.inputs.values())), torch.from_numpy(lessons.logits))
+    assert isinstance(problem.train, Shuffled)
+    return Shuffled(rows, problem.train.size)
+
+
 class ModuleSubject:
-    def __init__(self, problem: Problem, settings: Settings, parent_folder: Path) -> None:
-        self.problem = problem
+    recipe: Recipe = "prune"
+    threads = 1
+    has_lossless = True
+
+    def __init__(
+        self, problem: Problem, settings: Settings, parent_folder: Path, lessons: Batches | None = None
+    ) -> None:
+        self.problem, self._lessons = problem, lessons
         self.parent_folder = parent_folder
         self._prune = settings.prune
         self._seed = settings.train.seed
@@ -111,8 +141,10 @@ class ModuleSubject:
         self.problem.write_beside(student, folder, reached)
         state = {name: value.cpu().contiguous() for name, value in pruner.state().items()}
         safetensors.torch.save_file(state, folder / _STATE)
+        outputs = self.problem.run(folder, self.problem.valid)
         recovery = Recovery(
-            valid=self.judge_valid(self.problem.run(folder, self.problem.valid)),
+            valid=self.judge_valid(outputs),
+            chance=self.problem.foresee(self._parent_valid, outputs, self.budget),
             parameter_rate=pruner.removed() / sum(each.numel() for each in self.problem.wrapper.parameters()),
             notes=(self._recipe(), *[_NO_SPEED] * isinstance(self.plan, WeightPlan)) if rates else (),
         )
@@ -160,6 +192,7 @@ class ModuleSubject:
             device,
             checkpoint,
             prune.checkpoint_seconds,
+            self._lessons,
         )
         train(self.problem, student, course, pruner)
         student.cpu()
@@ -169,7 +202,7 @@ class ModuleSubject:
 
     def explained(self, outcome: Outcome) -> Outcome:
         """With the rates that each layer really reached, after rounding or under a shared threshold."""
-        extras = storage.read_extras(outcome.folder / WEIGHTS)
+        extras = Weights.read(outcome.folder / WEIGHTS).extras
         rates = {layer.name: float(extras.get(f"rate/{layer.name}", 0)) for layer in self.plan.layers}
         shared = [layer for layer in outcome.layers if layer.name == ALL_LAYERS]
         return replace(outcome, layers=(*shared, *self.plan.layers), rates=outcome.rates | rates)
@@ -180,7 +213,7 @@ class ModuleSubject:
         recovery = (
             {"distil": "distillation", "finetune": "finetuning"}[prune.recovery] if self.steps(1) else "none"
         )
-        method = f"Method: {prune.chosen_method}{pattern}."
+        method = f"Recipe: prune. Method: {prune.chosen_method}{pattern}."
         return f"{method} Criterion: {prune.chosen_criterion}. Recovery: {recovery}."
 
     def _learning_rate(self, rates: Rates) -> float:

@@ -1,10 +1,10 @@
-"""One loop for recovery and refreshing: it cuts on a schedule, trains, and can go on from a checkpoint."""
+"""Recovery: it cuts on a schedule, trains, and can go on from a checkpoint."""
 
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from secateur_compress.learning.precision import mixed_precision
+from secateur_compress.learning.precision import mixed_precision, seeded
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import storage
-from secateur_compress.parents.module.batches import Rows, endlessly
+from secateur_compress.parents.module.batches import Batches, Rows, endlessly
 from secateur_compress.parents.module.objective import TEMPERATURE
 from secateur_compress.parents.module.problem import Problem
-from secateur_compress.parents.module.wrappers import Ranker, Wrapper
+from secateur_compress.parents.module.wrappers import Wrapper
 from secateur_compress.recipes.prune.evidence import Evidence, draw
 from secateur_compress.recipes.prune.padding import skipping_padding
 from secateur_compress.recipes.prune.plan import Pruner, Rates
@@ -41,6 +42,8 @@ class Course:
     device: torch.device
     checkpoint: Path | None = None
     checkpoint_seconds: float = math.inf
+    lessons: Batches | None = None
+    """A ranker's rows, with its teachers' logits as targets. Other models ask their parent at each step."""
 
 
 def gradual_cuts(start: Rates, end: Rates, steps: int) -> dict[int, Rates]:
@@ -59,14 +62,6 @@ def weight_scale(model: nn.Module) -> float:
     return float(torch.stack(sizes).median())
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Leaves the caller's random numbers as they were."""
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        yield
-
-
 def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) -> None:
     """Train `student`, a copy of the problem's model on the course's device that `pruner` has not yet cut."""
     optimiser, first = _optimiser(student), 0
@@ -76,7 +71,12 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
             say(f"Going on from the checkpoint at step {first:,} of {course.steps:,}.")
         except DamagedFile:
             say("The checkpoint is damaged, so this recovery starts again.")
-    teacher = copy.deepcopy(problem.wrapper).to(course.device).eval() if course.distil else None
+    teacher = (
+        copy.deepcopy(problem.wrapper).to(course.device).eval()
+        if course.distil and not course.lessons
+        else None
+    )
+    lessons = endlessly(course.lessons) if course.lessons else None
     with ExitStack() as stack:
         stack.enter_context(seeded(course.seed + first))
         stack.enter_context(torch.enable_grad())
@@ -102,7 +102,10 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
             decay = min(1, (1 - step / course.steps) / (1 - _CUTTING_SHARE))
             optimiser.param_groups[0]["lr"] = course.learning_rate * warmth * decay
             with precision():
-                loss = _loss(problem, student, teacher, next(batches).to(course.device))
+                if lessons:
+                    loss = _lesson_loss(problem, student, next(lessons).to(course.device))
+                else:
+                    loss = _loss(problem, student, teacher, next(batches).to(course.device))
             if not loss.isfinite():
                 raise SecateurError(f"The loss is not finite at step {step}. Lower prune.learning_rate.")
             loss.backward()
@@ -119,24 +122,17 @@ def train(problem: Problem, student: Wrapper, course: Course, pruner: Pruner) ->
 
 
 def _loss(problem: Problem, student: Wrapper, teacher: Wrapper | None, rows: Rows) -> Tensor:
-    objective = problem.objective
+    objective, output = problem.objective, student(*rows.inputs)
     if teacher is None:
-        return objective.loss(student(*rows.inputs), rows)
-    # A ranker's labels would pull it away from the parent's calibration, which the gate holds it to.
-    ranker = isinstance(student, Ranker)
-    inputs = tuple(map(_swapped, rows.inputs)) if ranker else rows.inputs
+        return objective.loss(output, rows)
     with torch.no_grad():
-        taught = teacher(*inputs)
-    output = student(*inputs)
-    loss = objective.divergence(output, taught, TEMPERATURE)
-    return loss if ranker else loss + _LABEL_SHARE * objective.loss(output, rows)
+        taught = teacher(*rows.inputs)
+    return objective.divergence(output, taught, TEMPERATURE) + _LABEL_SHARE * objective.loss(output, rows)
 
 
-def _swapped(slots: Tensor) -> Tensor:
-    """Takes one value in every other row from a neighbour. A parent knows its training rows by heart, and
-    shows how it treats new ones only on rows that it has not seen."""
-    picked = torch.randint(2 * slots.shape[1], (len(slots), 1), device=slots.device)
-    return torch.where(torch.arange(slots.shape[1], device=slots.device) == picked, slots.roll(1, 0), slots)
+def _lesson_loss(problem: Problem, student: Wrapper, lesson: Rows) -> Tensor:
+    """A ranker's labels would pull it away from the parent's calibration, which the gate holds it to."""
+    return problem.objective.divergence(student(*lesson.inputs), lesson.target, TEMPERATURE)
 
 
 def _set_training(student: Wrapper, distil: bool) -> None:
@@ -184,7 +180,7 @@ def _optimiser(student: Wrapper) -> torch.optim.Optimizer:
     return torch.optim.Adam(student.parameters(), betas=(0.9, 0.99), fused=True)
 
 
-def _section(extras: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def _section(extras: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in extras.items() if name.startswith(prefix)}
 
 
@@ -194,11 +190,11 @@ def _checkpoint(
     extras = {f"pruner/{name}": value for name, value in pruner.state().items()}
     for index, moments in optimiser.state_dict()["state"].items():
         extras |= {f"adam/{index}/{name}": value for name, value in moments.items()}
-    storage.save(student.model, path, extras | {"step": torch.tensor(step)})
+    storage.weights_of(student.model, extras | {"step": torch.tensor(step)}).write(path)
 
 
 def _resume(student: Wrapper, pruner: Pruner, path: Path) -> tuple[torch.optim.Optimizer, int]:
-    extras = storage.read_extras(path)
+    extras = Weights.read(path).extras
     pruner.resume(_section(extras, "pruner/"))
     storage.restore(student.model, path)
     optimiser = _optimiser(student)

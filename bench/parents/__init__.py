@@ -1,0 +1,1 @@
+"""Rankers that teams bring along, each through the whole loop."""

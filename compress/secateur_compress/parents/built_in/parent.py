@@ -1,0 +1,64 @@
+"""A built-in ranker as a parent."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from secateur_compress.learning.network import Encoded, Scores
+from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.learning.schemas import fit_schema
+from secateur_compress.learning.weights import Weights
+from secateur_compress.parents.built_in.models import ARCHITECTURES, Dense
+from secateur_compress.parents.built_in.training import Regimen, new_network, train_dense
+from secateur_compress.parents.module.problem import Problem
+from secateur_compress.parents.module.rankers import built_in_ranker, ranker_problem
+from secateur_compress.parents.parent import Parent
+from secateur_compress.pipeline.export import SAMPLE_ROWS, export_onnx, write_sample
+from secateur_core.console import say
+from secateur_core.features.encoder import Encoder
+from secateur_core.features.schema import IDS, SCORE
+from secateur_core.files import scratch_folder
+from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS
+from secateur_core.logs.splits import Splits
+from secateur_core.settings.compression import TrainSettings
+
+
+class BuiltInParent(Parent):
+    @cached_property
+    def network(self) -> Dense:
+        return Weights.read(self.folder / WEIGHTS).network(
+            lambda shape: ARCHITECTURES[shape.architecture](shape)
+        )
+
+    def embeddings(self) -> Encoded:
+        return Encoded(self.scorer.schema, self.network)
+
+    def parameters(self) -> int:
+        return self.network.size
+
+    def problem(self) -> Problem | None:
+        schema = self.scorer.schema
+        return ranker_problem(built_in_ranker(self.network, schema), schema, self.splits)
+
+
+def train_built_in(splits: Splits, settings: TrainSettings, folder: Path) -> BuiltInParent:
+    write_dense(splits, settings, Regimen(), folder)
+    parent = BuiltInParent(folder, splits)
+    parent.describe(architecture=settings.arch, seed=settings.seed)
+    return parent
+
+
+def write_dense(splits: Splits, settings: TrainSettings, regimen: Regimen, folder: Path) -> None:
+    """Train a ranker, and write its graph, weights, schema and sample."""
+    schema, valid = fit_schema(splits.train, splits.columns), HeldOut.collect(splits.valid, "validation")
+    with scratch_folder() as scratch:
+        shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.seed))
+        say(f"Training {settings.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
+        untrained = new_network(schema, shards.click_rate, settings)
+        network = train_dense(untrained, schema, shards, valid, settings, regimen)
+    sample = {IDS: Encoder(schema).encode_frame(valid.frame.head(SAMPLE_ROWS))[IDS]}
+    export_onnx(Scores(network), sample, folder / MODEL, output=SCORE)
+    Weights.of(network).write(folder / WEIGHTS)
+    write_sample(sample, folder)
+    (folder / SCHEMA).write_bytes(schema.to_json())

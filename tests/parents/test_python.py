@@ -1,0 +1,88 @@
+"""`secateur.compress` on a log, and `secateur.Scorer`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from scipy.special import expit
+
+import secateur
+from secateur import InputError, SecateurError
+from secateur_compress.pipeline.latency import read_sample
+from secateur_core.logs.raw import raw_types
+from secateur_core.logs.table import Table
+from tests.parents import theirs
+
+
+def test_a_data_frame_becomes_a_child_that_is_saved_registered_and_scored_without_torch():
+    result = secateur.compress(theirs.log(), label="click", test=theirs.log(3000, seed=5).lazy(), drop="day")
+    assert (result.gate.passed, result.gate.rows, result.recipe) == (True, 3000, "compact")
+    assert result.size_ratio > 3
+    assert (result.register("home").version, result.register("home").parent) == ("v2", "v1")
+
+    scorer, rows = secateur.Scorer(result.folder), theirs.log(300, seed=6)
+    assert scorer.columns == ("user", "colour", "price")
+    np.testing.assert_array_equal(scorer.score(rows), scorer.score(rows.iter_rows(named=True)))
+    assert scorer.score([]).shape == scorer.score(rows.clear()).shape == (0,)
+    for bad, message in (
+        (rows.drop("user"), "lack the column 'user'"),
+        ([{"user": 1}], "lacks"),
+        ({"user": 1}, "a dict for each"),
+    ):
+        with pytest.raises(InputError, match=message):
+            scorer.score(bad)
+    code = (
+        "import secateur, sys; "
+        f"print(secateur.Scorer({str(result.folder)!r}).score({rows[:1].to_dicts()})[0]);"
+        "assert 'torch' not in sys.modules"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(
+        scorer.score(rows[:1])[0]
+    )
+
+    result.save("child.safetensors")
+    ids = torch.from_numpy(read_sample(result.folder)["ids"])
+    assert torch.equal(secateur.load(None, "child.safetensors")(ids), result.model(ids))
+    result.onnx_path.write_bytes(b"damaged")
+    for folder, message in ((result.folder, "cannot be loaded"), ("nowhere", "secateur export")):
+        with pytest.raises(SecateurError, match=message):
+            secateur.Scorer(folder)
+
+
+@pytest.mark.parametrize(("columns", "weights"), [("ab", [2.0, -3.0]), ("afbc", [2.0, 1.0, -3.0, 0.5])])
+def test_a_matrix_takes_the_quantities_or_as_many_numeric_columns_as_it_is_wide(columns, weights):
+    random = np.random.default_rng(0)
+    values = {
+        "a": random.random(4000),
+        "f": random.integers(2, size=4000),
+        "b": random.random(4000),
+        "c": np.ones(4000, int),
+    }
+    rows = pl.DataFrame({"user_id": random.integers(50, size=4000)} | values)
+    truth = expit(rows.select(*columns).to_numpy() @ weights)
+    rows = rows.with_columns(click=random.random(4000) < truth)
+    result = secateur.compress(
+        rows, label="click", parent=theirs.classifier_of_a_matrix("a.onnx", weights), rate=0
+    )
+    np.testing.assert_allclose(secateur.Scorer(result.folder).score(rows), truth, atol=1e-5)
+    with pytest.raises(InputError, match="own graph"):
+        result.save("nothing.safetensors")
+
+
+def test_a_function_gets_a_text_files_columns_in_the_types_that_they_spell():
+    Path("log.csv").write_text(
+        "whole;late;comma;flag;word;gaps\n" + "1;1;1,5;True;a;NA\n" * 300_000 + "2;0,5;2;false;7;3\n"
+    )
+    table = Table("log.csv", ["whole"])
+    assert list(raw_types(table, table.names, None).values()) == [
+        pl.Int64,
+        pl.Float64,
+        pl.Float64,
+        pl.Boolean,
+        pl.String,
+        pl.Int64,
+    ]
