@@ -31,16 +31,16 @@ BOOSTED = {
 
 
 def through_the_loop(name: str, data: Path, cache: Path, seed: int) -> dict:
-    """Compress with the defaults, serve the raw test rows, and re-prune on the held-out rows."""
+    """Compress with the defaults, serve the raw test rows, and re-prune a task on fresh rows."""
     home = cache / f"home-{name}"
     shutil.rmtree(home, ignore_errors=True)
     variables = {"SECATEUR_HOME": str(home), "SECATEUR_TRAIN__SEED": str(seed)}
     if name in TASKS:
         frames, variables["SECATEUR_TASK"] = libraries.frames(name), f"bench.parents.libraries:{name}"
         _export_bare(name, cache)
-        words, unit = ["--task", variables["SECATEUR_TASK"]], "user_id" if name == "din" else "user"
+        words = ["--task", variables["SECATEUR_TASK"]]
     else:
-        frames, (suffix, option, parent), unit = logs.criteo(data, 0), BOOSTED[name], "id_3"
+        frames, (suffix, option, parent) = logs.criteo(data, 0), BOOSTED[name]
         if not (cache / "lightgbm.onnx").exists():
             boosted.write_files(frames, cache)
         train, valid, test = (cache / f"{split}{suffix}.csv" for split in ("train", "valid", "test"))
@@ -63,23 +63,12 @@ def through_the_loop(name: str, data: Path, cache: Path, seed: int) -> dict:
     if name == "lightgbm-onnx":
         command("rollout", "split", "v1=50", "v2=50", variables=variables)
     served = _served(home, frames[2])
-    if name == "lightgbm-onnx":
-        command("rollout", "promote", "v2", variables=variables)
-
-    # A tenth of the users come back under new ids, so that the refresh has something to learn.
-    ids = pl.col(unit).cast(pl.String)
-    fresh = pl.concat(frames[1:]).with_columns(
-        pl.when(ids.hash() % 10 == 0).then("9999" + ids).otherwise(ids).alias(unit)
-    )
-    fresh.write_parquet(cache / f"fresh-{name}.parquet")
-    command("ingest", cache / f"fresh-{name}.parquet", variables=variables)
-    return {
-        "seed": seed,
-        "child": child,
-        "seconds": seconds,
-        "served": served,
-        "reprune": command("reprune", variables=variables)["result"],
-    }
+    row = {"seed": seed, "child": child, "seconds": seconds, "served": served}
+    if name in TASKS:
+        frames[3].write_parquet(cache / f"fresh-{name}.parquet")
+        command("ingest", cache / f"fresh-{name}.parquet", variables=variables)
+        row["reprune"] = command("reprune", variables=variables)["result"]
+    return row
 
 
 def _export_bare(name: str, cache: Path) -> None:
@@ -148,7 +137,7 @@ def main() -> None:
             f"AUC {gate['parent']['auc']:.4f} to {gate['candidate']['auc']:.4f}. {gate['reason']}",
             *child["notes"],
             f"Served: {row['served']}",
-            f"Re-pruned: {row['reprune']}",
+            f"Re-pruned: {row.get('reprune', 'not run')}",
             sep="\n  ",
         )
 

@@ -41,7 +41,7 @@ def _deepctr(name: str, architecture: str, epochs: int) -> secateur.Task:
     vocabularies = {column.name: logs.vocabulary(column) for column in rows[0].drop("label")}
     loaders = [
         logs.batches(each, vocabularies, 0, BATCH, lambda x: torch.stack(list(x.values()), 1).float())
-        for each in rows
+        for each in rows[:3]
     ]
     columns = [inputs.SparseFeat(column, len(ids) + 1, 10) for column, ids in vocabularies.items()]
     model = getattr(models, architecture)(columns, columns, dnn_dropout=0.2, dnn_use_bn=True)
@@ -61,7 +61,7 @@ def deepfm() -> secateur.Task:
 
     rows = frames("deepfm")
     vocabularies = {column.name: logs.vocabulary(column) for column in rows[0].drop("label")}
-    loaders = [logs.batches(each, vocabularies, 0, BATCH, dict) for each in rows]
+    loaders = [logs.batches(each, vocabularies, 0, BATCH, dict) for each in rows[:3]]
     torch.manual_seed(0)
     features = [SparseFeature(column, len(ids) + 1, 10) for column, ids in vocabularies.items()]
     model = DeepFM(features, features, {"dims": [400, 400, 400], "dropout": 0.2, "activation": "relu"})
@@ -92,7 +92,7 @@ def din() -> secateur.Task:
     ]
     films = vocabularies["history"] = vocabularies["movie_id"]
     schema.append(secateur.Feature("history", films, unknown=1, table=schema[-1].table, width=logs.HISTORY))
-    loaders = [logs.batches(each, vocabularies, 1, 512, dict) for each in rows]
+    loaders = [logs.batches(each, vocabularies, 1, 512, dict) for each in rows[:3]]
     return secateur.Task(_trained("din", model, loaders, 2, 1e-3), *loaders, "auc", schema)
 
 

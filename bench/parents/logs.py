@@ -8,12 +8,13 @@ import torch
 
 HISTORY = 50
 Frames = list[pl.DataFrame]
-"""Training, validation and test rows."""
+"""Training, validation and test rows. A task's log also has fresh rows, which arrive after it went live."""
 
 
 def frappe(data: Path) -> Frames:
     files = (data / "frappe" / f"{split}.csv.gz" for split in ("train", "valid", "test"))
-    return [pl.read_csv(file).sample(fraction=1, shuffle=True, seed=0) for file in files]
+    train, valid, test = (pl.read_csv(file).sample(fraction=1, shuffle=True, seed=0) for file in files)
+    return [train, valid[:20_000], test, valid[20_000:]]
 
 
 def movie_histories(data: Path) -> Frames:
@@ -27,8 +28,9 @@ def movie_histories(data: Path) -> Frames:
     log = log.select(
         "label", "user_id", "movie_id", "genre", history=pl.Series(histories, dtype=pl.List(pl.Int64))
     )
-    train, valid, test = tenths(log)
-    return [train.sample(fraction=1, shuffle=True, seed=0), valid, test]
+    train, *later = tenths(log)
+    rest = pl.concat(later)
+    return [train.sample(fraction=1, shuffle=True, seed=0), rest[:8_000], rest[8_000:16_000], rest[16_000:]]
 
 
 def criteo(data: Path, seed: int) -> Frames:

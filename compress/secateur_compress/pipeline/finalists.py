@@ -15,8 +15,8 @@ from secateur_compress.pipeline.subject import Trial
 LIKELY, WORTH_A_TRY = 0.5, 0.02
 """Chances of passing the gate."""
 
-_LONGEST_STEP = 1.25
-"""The ratio of two neighbours' costs."""
+_LONGEST_STEP, _LONGEST_SURE_STEP = 1.25, 1.8
+"""The ratio of two neighbours' costs. A step that looks sure is bounded too, since test rows may differ."""
 _MOST_FILLING_ROUNDS = 3
 
 
@@ -91,10 +91,10 @@ def _begin(search: Search, allocator: Allocator, most: float) -> None:
 
 
 def _missing_rungs(search: Search, allocator: Allocator) -> list[float]:
-    """A rate in each long step that may well fail, from the safest on."""
+    """A rate in each step that is too long, from the safest on."""
     rungs = [(trial.rate, trial.recovery.chance) for trial in ladder(search.trials.values()) if trial.rate]
     return [
         1 - ((1 - low) * (1 - high)) ** 0.5
         for (low, below), (high, above) in pairwise([(allocator.min_rate, 1.0), *rungs])
-        if below >= LIKELY and above < SURE and 1 - low > _LONGEST_STEP * (1 - high)
+        if below >= LIKELY and 1 - low > (_LONGEST_STEP if above < SURE else _LONGEST_SURE_STEP) * (1 - high)
     ]

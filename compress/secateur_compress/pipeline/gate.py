@@ -104,16 +104,18 @@ def _spread(error: float, valid_rows: int, test_rows: int) -> tuple[float, float
     return on_test, max(_OVERCONFIDENCE * float(np.hypot(error, on_test)), 1e-12)
 
 
-def sure_margin(error: float, valid_rows: int, test_rows: int) -> float:
-    """How far within the budget a validation loss with this standard error has to be, to pass for sure."""
+def outlook(loss: float, error: float, budget: float, valid_rows: int, test_rows: int) -> tuple[float, float]:
+    """From a loss and its standard error on validation rows: the chance that the bound on test rows is within
+    the budget, and how much more could be lost with that chance still `SURE`."""
     on_test, spread = _spread(error, valid_rows, test_rows)
-    return float(ndtri(CONFIDENCE) * on_test + ndtri(SURE) * spread)
+    slack = budget - loss - ndtri(CONFIDENCE) * on_test
+    return float(np.nan_to_num(ndtr(slack / spread))), float(slack - ndtri(SURE) * spread)
 
 
 def foresee(valid: Verdict, test_rows: int) -> float:
-    """From the verdict on validation rows, the chance that the bound on test rows is within the budget."""
-    on_test, spread = _spread((valid.upper_bound - valid.loss) / ndtri(CONFIDENCE), valid.rows, test_rows)
-    return float(np.nan_to_num(ndtr((valid.budget - valid.loss - ndtri(CONFIDENCE) * on_test) / spread)))
+    """The chance of passing, from the verdict on validation rows."""
+    error = (valid.upper_bound - valid.loss) / ndtri(CONFIDENCE)
+    return outlook(valid.loss, error, valid.budget, valid.rows, test_rows)[0]
 
 
 def foresee_ranking(

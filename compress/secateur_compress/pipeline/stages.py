@@ -104,7 +104,7 @@ def _choose(frontier: Sequence[Point], goal: Goal) -> int:
         point = frontier[index]
         speed, size = point.figures.speedup, point.figures.size_ratio
         gain = {"speed": speed, "size": size, "balanced": (speed * size) ** 0.5}[goal]
-        return gain * (_WORTH_A_LOSS if point.rate and point.valid_loss <= 0 else 1)
+        return gain * (_WORTH_A_LOSS if point.rate and gain > 1 and point.valid_loss <= 0 else 1)
 
     return max((index for index, point in enumerate(frontier) if point.certified), key=merit, default=0)
 

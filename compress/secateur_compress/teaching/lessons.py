@@ -24,7 +24,7 @@ from secateur_core.settings import Settings
 MOST_REAL_ROWS, MOST_REAL_CELLS = 4_000_000, 60_000_000
 MIXED_ROWS, MIXED_PER_REAL = 1_200_000, 12
 MOST_SLOTS = 100_000_000
-ASKING_SECONDS = 60
+ASKING_SECONDS = 40
 """A slow parent is asked about fewer rows."""
 
 _SLICE_ROWS = 16_384

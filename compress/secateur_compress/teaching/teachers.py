@@ -15,7 +15,7 @@ from secateur_compress.learning.network import Encoded
 from secateur_compress.learning.rows import HeldOut, Shards
 from secateur_compress.learning.schemas import fit_schema
 from secateur_compress.parents.built_in.training import Regimen, new_network, train_dense
-from secateur_compress.pipeline.gate import Outcomes, sure_margin
+from secateur_compress.pipeline.gate import SURE, Outcomes, outlook
 from secateur_core.console import say
 from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
@@ -32,6 +32,8 @@ _MOST_SLOTS = 50_000_000
 
 _LEAST_PARENT_SHARE, _SHARE_STEP = 0.25, 0.05
 _MOST_BLEND_ROWS = 100_000
+_CHILD_NOISE = 0.02
+"""Of the spread of the logits. The closest children come about this near to what they are taught."""
 
 
 def train_teachers(
@@ -60,7 +62,7 @@ def train_teachers(
 
 
 def choose_shares(logits: np.ndarray, outcomes: Outcomes, budget: float, test_rows: int) -> np.ndarray:
-    """A share for each row of `logits`, the parent's first, that leaves a child the most room at the gate.
+    """A share for each row of `logits`, the parent's first, that gives a child the best outlook at the gate.
 
     Straying from the parent gains AUC, and also widens the gate's interval. On few rows it may not pay.
     """
@@ -70,16 +72,24 @@ def choose_shares(logits: np.ndarray, outcomes: Outcomes, budget: float, test_ro
     logits = logits[:, part]
     parent = auc_estimate(labels, logits[0], weights)
 
-    def room(shares: np.ndarray) -> float:
-        loss = relative_loss(parent, auc_estimate(labels, shares @ logits, weights))
-        # A child has noise of its own, whatever it is taught.
-        error = np.hypot(standard_error(loss, units)[0], budget / 6)
-        return -loss.value - sure_margin(error, len(labels), test_rows)
+    def compared(other: np.ndarray) -> tuple[float, float]:
+        loss = relative_loss(parent, auc_estimate(labels, other, weights))
+        return loss.value, standard_error(loss, units)[0]
+
+    # A child has an error of its own, whatever it is taught.
+    own = compared(
+        logits[0] + np.random.default_rng(0).normal(0, _CHILD_NOISE * logits[0].std(), len(labels))
+    )[1]
+
+    def room(shares: np.ndarray) -> tuple[float, float]:
+        loss, error = compared(shares @ logits)
+        chance, spare = outlook(loss, float(np.hypot(error, own)), budget, len(labels), test_rows)
+        return min(chance, SURE), spare
 
     return _climb(np.eye(len(logits))[0], room)
 
 
-def _climb(shares: np.ndarray, height: Callable[[np.ndarray], float]) -> np.ndarray:
+def _climb(shares: np.ndarray, height: Callable[[np.ndarray], tuple[float, float]]) -> np.ndarray:
     best = height(shares)
     while True:
         found, step = max(
