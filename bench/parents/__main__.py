@@ -67,7 +67,9 @@ def through_the_loop(name: str, data: Path, cache: Path, seed: int) -> dict:
     if name in TASKS:
         frames[3].write_parquet(cache / f"fresh-{name}.parquet")
         command("ingest", cache / f"fresh-{name}.parquet", variables=variables)
-        row["reprune"] = command("reprune", variables=variables)["result"]
+        # An epoch of xDeepFM takes minutes, so it is pruned again on the fresh rows without training further.
+        words = ["--parent", "v1"] if name == "xdeepfm" else []
+        row["reprune"] = command("reprune", *words, variables=variables)["result"]
     return row
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from torch import nn
 
-from secateur_compress.learning.network import Network
 from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.built_in.models import ARCHITECTURES
 from secateur_compress.parents.module import storage
@@ -16,12 +15,7 @@ from secateur_core.errors import InputError
 
 def save(model: nn.Module, path: str | Path) -> None:
     """Write a model's weights and shape, without pickle."""
-    if isinstance(model, Student):
-        model.weights().write(path)
-    elif isinstance(model, Network):
-        Weights.of(model).write(path)
-    else:
-        storage.weights_of(model).write(path)
+    (model.weights() if isinstance(model, Student) else storage.weights_of(model)).write(path)
 
 
 def load(model: nn.Module | None, path: str | Path) -> nn.Module:
@@ -29,9 +23,9 @@ def load(model: nn.Module | None, path: str | Path) -> nn.Module:
 
     A compact child and a built-in ranker are built from the file alone, and `model` may then be None.
     """
-    stored = Weights.read(path)
-    if shape := stored.header.shape:
-        network = stored.network({**ARCHITECTURES, "compact": Compact}[shape.architecture])
+    if shape := Weights.read(path).header.shape:
+        network = {**ARCHITECTURES, "compact": Compact}[shape.architecture](shape).eval()
+        stored = storage.restore(network, path)
         return Student.of(network, stored) if stored.header.wiring else network
     if model is None:
         raise InputError(f"{path} holds a module of your own. Give an instance of its class to load it into.")

@@ -139,8 +139,6 @@ def compress(
             kept = Path(tempfile.mkdtemp(prefix="result-", dir=root))
             shutil.copytree(dense.folder, kept / "parent")
             outcome = replace(outcome, folder=outcome.folder.rename(kept / "compressed"))
-        if own is None and outcome.recipe == "prune" and (problem := dense.problem()):
-            own = problem.wrapper.model
     title = dense.description.source or (
         dense.description.architecture if own is None else type(own).__name__
     )

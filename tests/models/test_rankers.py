@@ -94,8 +94,9 @@ def test_a_task_gets_the_compact_recipe_and_its_child_is_called_as_the_model_is(
     for model in (result.model, secateur.load(zoo.ClickModel(), "child.safetensors")):
         np.testing.assert_allclose(model(ENCODED).detach(), scorer.score(rows), atol=1e-5)
     assert np.ptp(scorer.score([RAW[0], RAW[0] | {"user": "twin of u7"}])) == 0
-    inputs = zoo.ranker().test[0][0]
-    assert np.corrcoef(result.model(inputs).detach(), zoo.ranker().model(inputs).detach())[0, 1] > 0.97
+    scores, labels = zip(*((result.model(x).detach(), y) for x, y in zoo.ranker().test), strict=True)
+    reached = auc(torch.cat(labels).numpy(), torch.cat(scores).numpy())
+    assert reached == pytest.approx(result.gate.candidate["auc"], abs=1e-4)
 
 
 def test_what_the_compact_form_cannot_express_falls_back_to_prune():

@@ -138,7 +138,7 @@ def test_stored_weights_keep_ties_and_refuse_a_stranger_or_damage(tmp_path):
     with pytest.raises(secateur.InputError, match="another architecture"):
         secateur.load(nn.Linear(2, 2), path)
     stored = path.read_bytes()
-    path.write_bytes(stored.replace(rb"\"format\": 1", rb"\"format\": 9"))
+    path.write_bytes(stored.replace(rb"\"format\":2", rb"\"format\":9"))
     with pytest.raises(secateur.SecateurError, match="format 9"):
         secateur.load(model, path)
     path.write_bytes(stored[:-9])

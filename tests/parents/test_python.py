@@ -86,3 +86,14 @@ def test_a_function_gets_a_text_files_columns_in_the_types_that_they_spell():
         pl.String,
         pl.Int64,
     ]
+
+
+def test_a_logs_ranker_can_be_pruned_in_place_and_loaded_from_its_file_alone():
+    result = secateur.compress(theirs.log(), label="click", recipe="prune", rate=0.5, teachers=0, effort=0.1)
+    result.save("child.safetensors")
+    ids, loaded = (
+        torch.from_numpy(read_sample(result.folder)["ids"]),
+        secateur.load(None, "child.safetensors"),
+    )
+    assert (result.recipe, loaded.mlp.linears[0].out_features < 32) == ("prune", True)
+    assert torch.equal(loaded(ids), result.model(ids))

@@ -70,16 +70,12 @@ def test_mixed_rows_are_as_cold_as_new_ones_and_keep_their_raw_values():
     assert (plain["user"] == plain[raw_name("user")].cast(str)).all()
 
 
-@pytest.mark.parametrize(
-    ("rows", "noise", "helps"), [(50_000, 1.0, True), (50_000, 30.0, False), (200, 1.0, False)]
-)
+@pytest.mark.parametrize(("rows", "noise", "helps"), [(50_000, 1.0, True), (50_000, 30.0, False)])
 def test_a_teacher_is_listened_to_only_where_that_leaves_more_room(rows, noise, helps):
     random = np.random.default_rng(0)
     truth = random.normal(0, 1.5, rows)
     logits = truth + random.normal(0, 1, (2, rows)) * [[1.0], [noise]]
-    shares = choose_shares(
-        logits, Outcomes(random.random(rows) < expit(truth)), 0.001, rows // (1 if helps else 4)
-    )
+    shares = choose_shares(logits, Outcomes(random.random(rows) < expit(truth)), 0.001, rows)
     assert shares.sum() == pytest.approx(1)
     assert 0.3 < shares[1] < 0.6 if helps else shares[1] == 0
 

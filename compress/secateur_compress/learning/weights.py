@@ -31,7 +31,7 @@ _SMALLEST_PACKED = 256
 class Header(msgspec.Struct, frozen=True):
     format: int = FORMAT
     shape: Shape | None = None
-    """Set for one of Secateur's own networks, which needs nothing else to be built."""
+    """Set for one of Secateur's own networks, which can be built from it before any cut."""
     wiring: dict[str, Any] | None = None
     """How such a network takes the inputs of the user's module that it learnt from."""
     packed: dict[str, list[int]] = {}
@@ -59,7 +59,7 @@ class Weights:
     def recalibrated(self, slope: float, shift: float) -> "Weights":
         """A ranker's, with one more line applied to its logits."""
         tensors, extras = dict(self.tensors), dict(self.extras)
-        holder = tensors if self.header.shape else extras
+        holder = extras if "calibration" in extras else tensors
         holder["calibration"] = followed_by(holder["calibration"], slope, shift)
         return Weights(self.header, tensors, extras)
 

@@ -4,6 +4,7 @@ The gate stops at its first failure, so the finalists form a ladder: it begins w
 sure to pass, and no step is so long that bad luck on it would cost much.
 """
 
+import math
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -91,10 +92,11 @@ def _begin(search: Search, allocator: Allocator, most: float) -> None:
 
 
 def _missing_rungs(search: Search, allocator: Allocator) -> list[float]:
-    """A rate in each step that is too long, from the safest on."""
+    """A rate in each step that is too long. First come those where a failure is likeliest and costs most."""
     rungs = [(trial.rate, trial.recovery.chance) for trial in ladder(search.trials.values()) if trial.rate]
-    return [
-        1 - ((1 - low) * (1 - high)) ** 0.5
-        for (low, below), (high, above) in pairwise([(allocator.min_rate, 1.0), *rungs])
-        if below >= LIKELY and 1 - low > (_LONGEST_STEP if above < SURE else _LONGEST_SURE_STEP) * (1 - high)
-    ]
+    stakes = {}
+    for (low, below), (high, above) in pairwise([(allocator.min_rate, 1.0), *rungs]):
+        step = (1 - low) / max(1 - high, 1e-6)
+        if below >= LIKELY and step > (_LONGEST_STEP if above < SURE else _LONGEST_SURE_STEP):
+            stakes[1 - (1 - low) / step**0.5] = math.log(step) * max(below - above, 1 - SURE)
+    return sorted(stakes, key=stakes.__getitem__, reverse=True)

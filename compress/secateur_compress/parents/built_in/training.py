@@ -157,6 +157,7 @@ class _Trainer:
                     ids, labels, weights = (torch.from_numpy(part).to(self._device) for part in parts)
                     yield ids, labels, weights
 
+    @torch.enable_grad()
     def train_round(self) -> None:
         steps = min(self._shards.rows, self._regimen.round_rows) // self._batch
         self._network.train()

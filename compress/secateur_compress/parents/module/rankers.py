@@ -118,7 +118,7 @@ def stored_ranker(task: Task, schema: Schema, weights: Path) -> Ranker:
         (each.column, each.width) for each in schema.fields
     ]:
         raise InputError("The task's columns are not those of the registered version. Register it again.")
-    extras = storage.restore(ranker.model, weights)
+    extras = storage.restore(ranker.model, weights).extras
     ranker.indices, ranker.calibration = extras["indices"], extras["calibration"]
     ranker.gives_probabilities = bool(extras["gives_probabilities"])
     return ranker

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from secateur_compress.learning.network import Network
 from secateur_compress.learning.weights import Header, Weights
 from secateur_compress.parents.module.attention import Attention, open_attention
 from secateur_compress.parents.module.shapes import assign, head_sizes, set_head_sizes, tensors_of
@@ -13,11 +14,14 @@ from secateur_core.errors import InputError
 
 def weights_of(model: nn.Module, extras: Mapping[str, Tensor] | None = None) -> Weights:
     opened = any(isinstance(module, Attention) for module in model.modules())
-    return Weights(Header(heads=head_sizes(model), open_attention=opened), tensors_of(model), extras or {})
+    shape = model.shape if isinstance(model, Network) else None
+    return Weights(
+        Header(shape=shape, heads=head_sizes(model), open_attention=opened), tensors_of(model), extras or {}
+    )
 
 
-def restore(model: nn.Module, path: str | Path) -> Mapping[str, Tensor]:
-    """Give the model the stored shape and weights, and return what was kept beside them."""
+def restore(model: nn.Module, path: str | Path) -> Weights:
+    """Give the model the stored shape and weights, and return all that the file holds."""
     stored = Weights.read(path)
     if stored.header.open_attention:
         open_attention(model)
@@ -25,4 +29,4 @@ def restore(model: nn.Module, path: str | Path) -> Mapping[str, Tensor]:
         raise InputError(f"{path} is of another architecture: only one of the two has {strangers[0]!r}.")
     assign(model, stored.tensors)
     set_head_sizes(model, stored.header.heads)
-    return stored.extras
+    return stored
