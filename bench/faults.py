@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 import typer
 
-from secateur.loop.overview import look
+from secateur.monitoring.overview import look
 from secateur.simulator import Simulator, World
 from secateur_core.files import scratch_folder
 from secateur_core.home.registry import Registry

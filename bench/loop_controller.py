@@ -23,11 +23,11 @@ import numpy as np
 import polars as pl
 import psutil
 
-from secateur.loop import steps
-from secateur.loop.backtest import Clock, Rehearsal
-from secateur.loop.controller import Controller
-from secateur.loop.traffic import COLUMNS, as_rows
-from secateur.loop.waiting import REMEMBERED_WINDOWS, WaitingRoom
+from secateur.controller.tick import Controller
+from secateur.labelling.pending_feedback import REMEMBERED_WINDOWS, PendingFeedback
+from secateur.rollouts import transitions
+from secateur.simulation.backtest import Clock, Rehearsal
+from secateur.simulation.traffic import COLUMNS, as_rows
 from secateur.simulator import CONTEXT, ITEM, Simulator, World
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
@@ -52,7 +52,7 @@ def prepare(home: Path) -> None:
     first = rehearsal.go_live(as_rows(Simulator(clock=rehearsal.clock).log(20_000)))
     rehearsal.engine.close()
     twin = rehearsal.registry.register_point(rehearsal.registry.manifest(first), 0).version
-    rehearsal.log.change(lambda current: steps.shadow(current, twin))
+    rehearsal.log.change(lambda current: transitions.shadow(current, twin))
 
 
 def one_second(
@@ -130,7 +130,7 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
 
 def window(shown: int, seconds: int = 3_600, segment: int = 10) -> None:
     """What a batch costs on top, for searching an hour of feedback and three of request ids."""
-    room, count, before = WaitingRoom(seconds), RATE // shown * segment, resident_mib()
+    room, count, before = PendingFeedback(seconds), RATE // shown * segment, resident_mib()
     rows = pl.DataFrame({"row": np.tile(np.arange(shown), count), "clicked": False})
 
     def ids(start: int) -> pl.Series:

@@ -16,11 +16,11 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from secateur.loop import steps
-from secateur.loop.comparison import Cell, Experiment, compare, smallest_hashes
-from secateur.loop.decisions import carry_out, decide
-from secateur.loop.sequences import ALPHA, multiplier
-from secateur.loop.tally import GROUPS, Tally
+from secateur.monitoring.comparison import Cell, Experiment, compare, smallest_hashes
+from secateur.monitoring.confidence_sequences import ALPHA, multiplier
+from secateur.monitoring.tally import GROUPS, Tally
+from secateur.rollouts import transitions
+from secateur.rollouts.policy import carry_out, decide
 from secateur_core.home.rollout import BUCKETS, split
 from secateur_core.quality.metrics import auc, relative_loss, standard_error
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
@@ -114,7 +114,7 @@ class Population:
 
 def simulate(candidate: Candidate, seed: int) -> Run:
     population = Population(candidate, seed)
-    rollout = steps.start(split(None, {OLD: 100}, ""), NEW, "job", "", SETTINGS, 0.0)
+    rollout = transitions.start(split(None, {OLD: 100}, ""), NEW, "job", "", SETTINGS, 0.0)
     tallies: dict[Cell, Tally] = {}
     units: dict[str, np.ndarray] = {}
     immature: deque[tuple[float, int, dict[str, tuple[np.ndarray, ...]]]] = deque()

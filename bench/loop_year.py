@@ -17,8 +17,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from secateur.loop.backtest import Rehearsal
-from secateur.loop.traffic import COLUMNS, as_rows
+from secateur.simulation.backtest import Rehearsal
+from secateur.simulation.traffic import COLUMNS, as_rows
 from secateur.simulator import CONTEXT, DAY, ITEM, Simulator, World
 from secateur_core.features.conform import conform
 from secateur_core.quality.metrics import auc

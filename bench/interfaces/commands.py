@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 
 from bench.processes import COMMAND, timed
-from secateur.loop import steps
-from secateur.loop.labelled import list_labelled
+from secateur.labelling.labelled import list_labelled
+from secateur.rollouts import transitions
 from secateur.simulator import Simulator, World
 from secateur_core.console import say
 from secateur_core.home.registry import Registry
@@ -89,8 +89,8 @@ def _age(registry: Registry) -> None:
     for _ in range(VERSIONS):
         registry.register_point(child, 0)
     for _ in range(REVISIONS // 2):
-        log.change(lambda current: steps.pause(current, registry.clock()))
-        log.change(lambda current: steps.resume(current, registry.clock()))
+        log.change(lambda current: transitions.pause(current, registry.clock()))
+        log.change(lambda current: transitions.resume(current, registry.clock()))
 
 
 @contextmanager

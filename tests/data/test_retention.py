@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from secateur import retention
+from secateur.upkeep import retention
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog, split
 from secateur_core.home.store import Store

@@ -13,7 +13,7 @@ import httpx
 import polars as pl
 import pytest
 
-from secateur.loop.labelled import REQUEST, list_labelled, read_rows
+from secateur.labelling.labelled import REQUEST, list_labelled, read_rows
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog, bucket, split
 from secateur_core.home.store import Store

@@ -7,11 +7,11 @@ import polars as pl
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
-from secateur.loop.checkpoint import load_checkpoint
-from secateur.loop.exclusions import list_exclusions
-from secateur.loop.labelled import list_labelled, read_rows
-from secateur.loop.runs import recent_runs
-from secateur.loop.training_rows import gather
+from secateur.labelling.checkpoint import load_checkpoint
+from secateur.labelling.exclusions import list_exclusions
+from secateur.labelling.labelled import list_labelled, read_rows
+from secateur.upkeep.runs import recent_runs
+from secateur.upkeep.training_rows import gather
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
 from secateur_core.home.store import Store

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import msgspec
 
-from secateur.loop import steps
-from secateur.loop.backtest import Rehearsal
-from secateur.loop.exclusions import Exclusion, add_exclusion
-from secateur.loop.reprune import reprune
-from secateur.loop.traffic import as_rows
-from secateur.loop.training_rows import ingest
+from secateur.labelling.exclusions import Exclusion, add_exclusion
+from secateur.rollouts import transitions
+from secateur.simulation.backtest import Rehearsal
+from secateur.simulation.traffic import as_rows
 from secateur.simulator import FEATURES, Simulator, World
+from secateur.upkeep.reprune import reprune
+from secateur.upkeep.training_rows import ingest
 from secateur_compress import jobs
 from secateur_core.settings import load_settings
 from tests.formats.contents import SETTINGS, START, contents
@@ -35,7 +35,7 @@ def fill(home):
     sparse = load_settings(**SETTINGS | {"compress": {"rate": 0.5}, "prune": {"method": "unstructured"}})
     jobs.compress(registry, registry.manifest("v1"), sparse)
     rehearsal.log.change(
-        lambda current: steps.start(current, "v3", "operator", "A trial.", settings.loop, START)
+        lambda current: transitions.start(current, "v3", "operator", "A trial.", settings.loop, START)
     )
     rehearsal.engine.refresh()
     for row in simulator.log(200, over=1.0).iter_rows(named=True):

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from secateur.loop.controller import Controller
-from secateur.loop.training_rows import gather
+from secateur.controller.tick import Controller
 from secateur.simulator import FEATURES, Simulator
+from secateur.upkeep.training_rows import gather
 from secateur_core.errors import SecateurError
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from secateur.loop.controller import Controller
+from secateur.controller.tick import Controller
 from secateur_compress import jobs
 from secateur_compress.learning.weights import Weights
 from secateur_compress.saving import load

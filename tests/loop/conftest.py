@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from secateur.loop.backtest import Rehearsal
-from secateur.loop.traffic import as_rows
+from secateur.simulation.backtest import Rehearsal
+from secateur.simulation.traffic import as_rows
 from secateur.simulator import Simulator, World
 from secateur_core.settings import load_settings
 from tests.loop.shop import Shop

@@ -9,10 +9,10 @@ from scipy.special import expit
 from typer.testing import CliRunner
 
 from secateur.cli.main import app
-from secateur.loop import steps
-from secateur.loop.backtest import Rehearsal
-from secateur.loop.controller import Controller
-from secateur.loop.labelled import list_labelled, read_rows
+from secateur.controller.tick import Controller
+from secateur.labelling.labelled import list_labelled, read_rows
+from secateur.rollouts import transitions
+from secateur.simulation.backtest import Rehearsal
 from secateur_core.home.manifest import Figures
 from secateur_core.settings import load_settings
 from tests.support.models import SHOP, register_ranker
@@ -64,7 +64,7 @@ class Shop(Rehearsal):
 
     def start(self, table):
         version = self.add(table)
-        self.change(steps.start, version, "operator", "A test.", self.settings.loop, self.clock.now)
+        self.change(transitions.start, version, "operator", "A test.", self.settings.loop, self.clock.now)
         return version
 
     def ask(self, items=(1, 2, 3), user=0, **more):

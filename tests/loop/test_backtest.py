@@ -6,10 +6,10 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
 
-from secateur.loop.backtest_periods import write_scores
-from secateur.loop.renewal import Renewal
+from secateur.simulation.backtest_periods import write_scores
 from secateur.simulator import DAY, Simulator
-from secateur.statuspage.backtest_page import backtest_page
+from secateur.status.backtest_page import backtest_page
+from secateur.upkeep.candidate import CandidateMaker
 from secateur_core.errors import InputError
 from secateur_core.home.manifest import Roles
 from secateur_core.logs.splits import LABEL, TIME
@@ -43,14 +43,14 @@ def log(tmp_path, monkeypatch):
 
 
 def test_a_backtest_re_prunes_without_looking_ahead(log, tmp_path, monkeypatch):
-    leads, train = [], Renewal._trained
+    leads, train = [], CandidateMaker._trained
 
     def watched(self, splits):
         newest = pl.concat([splits.train, splits.valid, splits.test]).select(pl.max(TIME)).collect().item()
         leads.append(self.registry.clock() - newest)
         return train(self, splits)
 
-    monkeypatch.setattr(Renewal, "_trained", watched)
+    monkeypatch.setattr(CandidateMaker, "_trained", watched)
     result = secateur(
         "backtest", "log.parquet", *WORDS, "--start", "2026-01-29", "--out", "out.csv", home="home"
     )

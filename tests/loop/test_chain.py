@@ -11,9 +11,9 @@ import httpx
 import psutil
 import yaml
 
-from secateur.loop.runs import recent_runs
-from secateur.loop.traffic import Traffic
+from secateur.simulation.traffic import Traffic
 from secateur.simulator import Simulator
+from secateur.upkeep.runs import recent_runs
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
 from secateur_core.home.store import Store

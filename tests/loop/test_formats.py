@@ -3,9 +3,9 @@
 import polars as pl
 import pytest
 
-from secateur.loop.checkpoint import load_checkpoint
-from secateur.loop.labelled import hash_units
-from secateur.loop.runs import recent_runs
+from secateur.labelling.checkpoint import load_checkpoint
+from secateur.labelling.labelled import hash_units
+from secateur.upkeep.runs import recent_runs
 from secateur_core.errors import StoreError
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog

@@ -9,12 +9,13 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from secateur.loop import labeller, steps
-from secateur.loop.checkpoint import load_checkpoint
-from secateur.loop.exclusions import Exclusion, without
-from secateur.loop.figures import load_snapshot
-from secateur.loop.labelled import REQUEST, ROW, list_labelled, score_column
-from secateur.loop.overview import alarms, look
+from secateur.labelling import labeller
+from secateur.labelling.checkpoint import load_checkpoint
+from secateur.labelling.exclusions import Exclusion, without
+from secateur.labelling.labelled import REQUEST, ROW, list_labelled, score_column
+from secateur.monitoring.figures import load_snapshot
+from secateur.monitoring.overview import alarms, look
+from secateur.rollouts import transitions
 from secateur_core.errors import StoreError
 from secateur_core.logs.splits import LABEL, TIME
 from secateur_service.engine import Engine
@@ -213,7 +214,7 @@ def test_damaged_state_is_made_again(shop):
 
 
 def test_live_figures_match_the_labelled_rows(shop):
-    shop.change(steps.promote, shop.add(blurred(0.6)), "operator", "")
+    shop.change(transitions.promote, shop.add(blurred(0.6)), "operator", "")
     shop.visit(600, 2 * WINDOW)
     shop.ask([1_000, 2], request_id="new")
     shop.tell("new", shown=[0])
@@ -251,7 +252,7 @@ def test_staleness_is_measured_against_the_first_periods_for_as_long_as_the_vers
     assert shop.mature().quality("v2").drift.staleness is None
     shop.tick(START + 100 * PERIOD)
     shop.restart()
-    assert len(shop.controller.ledger.summaries) == 7
+    assert len(shop.controller.periods.summaries) == 7
     for _ in range(3):
         snapshot = shop.visit(200, PERIOD)
     assert snapshot.quality("v2").drift.staleness.lower < 0 < snapshot.quality("v2").drift.staleness.upper
@@ -268,7 +269,7 @@ def test_only_a_new_parent_starts_a_new_baseline(shop, same_parent):
         shop.visit(150, PERIOD)
     shop.truth = (TRUTH + np.roll(TRUTH, 1)) / 2**0.5
     heir = shop.add(blurred(0.05)) if same_parent else register_ranker(shop.registry, table=TRUTH).version
-    shop.change(steps.promote, heir, "operator", "A test.")
+    shop.change(transitions.promote, heir, "operator", "A test.")
     for _ in range(5):
         snapshot = shop.visit(200, PERIOD)
     staleness = snapshot.quality(heir).drift.staleness

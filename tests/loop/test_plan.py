@@ -12,14 +12,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import msgspec
 import pytest
 
-from secateur.loop import steps
-from secateur.loop.figures import Drift, Interval, load_snapshot
-from secateur.loop.lease import JOB, LAPSES_AFTER, Busy, Holder, Lease
-from secateur.loop.plan import Plan, make_plan
-from secateur.loop.reading import Reading, read_drift
-from secateur.loop.reprune import plan_if_due, reprune
-from secateur.loop.runs import Run, save_run
-from secateur.loop.warden import Warden
+from secateur.controller.lease import JOB, LAPSES_AFTER, Busy, Holder, Lease
+from secateur.controller.supervisor import Supervisor
+from secateur.monitoring.figures import Drift, Interval, load_snapshot
+from secateur.rollouts import transitions
+from secateur.upkeep.plan import Plan, make_plan
+from secateur.upkeep.reading import Reading, read_drift
+from secateur.upkeep.reprune import plan_if_due, reprune
+from secateur.upkeep.runs import Run, save_run
 from secateur_core.errors import StoreError
 from secateur_core.home.manifest import Figures, Manifest, Point, Verdict
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
@@ -183,9 +183,9 @@ def test_the_schedule_lets_the_jobs_own_ramp_finish_until_its_deadline(open_shop
 
     shop = open_shop(schedule="0 0 * * *", deadline="14d")
     started = shop.clock.now
-    shop.change(steps.start, shop.add(TRUTH), "job", "A refresh.", shop.settings.loop, started)
+    shop.change(transitions.start, shop.add(TRUTH), "job", "A refresh.", shop.settings.loop, started)
     assert (due_after(13), due_after(15)) == (False, True)
-    shop.change(steps.promote, "v3", "controller", "It is as good.")
+    shop.change(transitions.promote, "v3", "controller", "It is as good.")
     assert due_after(3)
 
 
@@ -214,13 +214,13 @@ def test_a_controller_goes_on_at_once_after_the_store_was_away(shop, monkeypatch
     def away(*_):
         raise StoreError("The store is away.")
 
-    warden = Warden(shop.registry, shop.settings)
-    warden.tick()
+    supervisor = Supervisor(shop.registry, shop.settings)
+    supervisor.tick()
     with monkeypatch.context() as patch:
         for method in ("get", "put", "sizes"):
             patch.setattr(shop.registry.store, method, away)
-        warden.tick()
+        supervisor.tick()
     shop.clock.now += 5
-    warden.tick()
-    warden.close()
-    assert (warden.errors, load_snapshot(shop.registry).time) == (1, shop.clock.now)
+    supervisor.tick()
+    supervisor.close()
+    assert (supervisor.errors, load_snapshot(shop.registry).time) == (1, shop.clock.now)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from secateur.loop import steps
-from secateur.loop.decisions import decide
-from secateur.loop.figures import Comparison, Interval, Paired
+from secateur.monitoring.figures import Comparison, Interval, Paired
+from secateur.rollouts import transitions
+from secateur.rollouts.policy import decide
 from secateur_core.home.rollout import split
 from secateur_core.settings.loop import DAY, LoopSettings
 from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred
@@ -42,7 +42,7 @@ def test_a_fall_in_ctr_sends_a_candidate_back_and_is_no_broken_feed(shop):
 def on_half_the_traffic(shop, table):
     shop.start(table)
     for _ in range(3):
-        shop.change(steps.advance, "", shop.clock.now)
+        shop.change(transitions.advance, "", shop.clock.now)
 
 
 def test_errors_send_a_candidate_back_before_any_label_has_matured(shop):
@@ -81,10 +81,10 @@ def test_without_data_a_ramp_waits_and_then_expires(shop):
 
 def test_a_pause_stops_the_ramp_and_its_deadline(shop):
     shop.start(blurred(0.05))
-    shop.change(steps.pause, shop.clock.now)
+    shop.change(transitions.pause, shop.clock.now)
     assert shop.run_ramp(4).ramp.stage == 0
     shop.tick(shop.clock.now + 15 * PERIOD)
-    shop.change(steps.resume, shop.clock.now)
+    shop.change(transitions.resume, shop.clock.now)
     shop.mature()
     assert shop.log.latest().ramp.stage == 1
 
@@ -95,14 +95,14 @@ def test_approval_is_asked_before_live_traffic_and_before_all_of_it(open_shop):
     for stage in (0, 1):
         assert shop.run_ramp(8).ramp.stage == stage
         assert shop.tick(shop.clock.now).awaiting_approval
-        shop.change(steps.approve, shop.settings.loop, shop.clock.now)
+        shop.change(transitions.approve, shop.settings.loop, shop.clock.now)
     assert shop.run_ramp(2).incumbent == "v3"
 
 
 def test_a_manual_split_and_a_shadow_are_analysed_and_left_alone(shop):
     bad, shadow = shop.add(blurred(0.6)), shop.add(TRUTH)
     shop.change(split, {"v2": 50, bad: 50}, "")
-    shop.change(steps.shadow, shadow)
+    shop.change(transitions.shadow, shadow)
     shop.visit(800)
     split_seen, shadow_seen = shop.mature().comparisons
     assert split_seen.balanced.auc.lower > 0.01 > shadow_seen.pooled.auc.upper
@@ -136,7 +136,9 @@ def test_the_dense_holdback_stands_through_a_ramp(open_shop):
 )
 def test_the_last_stage_needs_evidence_and_says_how_much(auc, ctr, day, action, words):
     settings = LoopSettings(stages=(0.5,))
-    rollout = steps.advance(steps.start(split(None, {"v1": 100}, ""), "v2", "job", "", settings, 0), "", 0)
+    rollout = transitions.advance(
+        transitions.start(split(None, {"v1": 100}, ""), "v2", "job", "", settings, 0), "", 0
+    )
     paired = Paired(auc, Interval(0, -0.001, 0.001))
     seen = Comparison("v2", 100_000, 5_000, 50, pooled=paired, balanced=paired, ctr_change=ctr)
     decision = decide(rollout, seen, settings, 0.001, day * DAY)

@@ -10,17 +10,17 @@ import sys
 import polars as pl
 import pytest
 
-from secateur.loop.backtest import Clock
-from secateur.loop.exclusions import Exclusion, add_exclusion
-from secateur.loop.metrics import exposition
-from secateur.loop.overview import look
-from secateur.loop.reading import Reading
-from secateur.loop.renewal import Renewal
-from secateur.loop.reprune import reprune
-from secateur.loop.runs import recent_runs
-from secateur.loop.traffic import as_rows
-from secateur.loop.training_rows import gather, ingest
+from secateur.labelling.exclusions import Exclusion, add_exclusion
+from secateur.monitoring.metrics import exposition
+from secateur.monitoring.overview import look
+from secateur.simulation.backtest import Clock
+from secateur.simulation.traffic import as_rows
 from secateur.simulator import DAY, Simulator
+from secateur.upkeep.candidate import CandidateMaker
+from secateur.upkeep.reading import Reading
+from secateur.upkeep.reprune import reprune
+from secateur.upkeep.runs import recent_runs
+from secateur.upkeep.training_rows import gather, ingest
 from secateur_compress import jobs
 from secateur_compress.jobs import train_parent
 from secateur_core.errors import InputError
@@ -53,7 +53,7 @@ class Site:
         return rows.frame.collect()
 
     def run(self, reading, **options):
-        self.monkeypatch.setattr("secateur.loop.reprune.read_drift", lambda *_: reading)
+        self.monkeypatch.setattr("secateur.upkeep.reprune.read_drift", lambda *_: reading)
         return reprune(self.registry, self.settings, **options)
 
 
@@ -123,12 +123,12 @@ def test_after_an_abrupt_change_a_parent_with_a_short_memory_wins(site):
 
 def test_a_worse_parent_is_refused(site):
     site.add_rows(6_000)
-    train = Renewal._trained
+    train = CandidateMaker._trained
 
     def badly(self, splits):
         return train(self, dataclasses.replace(splits, train=splits.train.head(1_000)))
 
-    site.monkeypatch.setattr(Renewal, "_trained", badly)
+    site.monkeypatch.setattr(CandidateMaker, "_trained", badly)
     run = site.run(HEALTHY)
     assert "which therefore stays" in run.result
     assert site.registry.manifests()[-1].parent == "v1"

@@ -3,9 +3,9 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from bench.loop_decisions import CANDIDATES, simulate, unpaired_impressions
-from secateur.loop.comparison import KEPT_UNITS, sample_ratio_mismatch, smallest_hashes
-from secateur.loop.sequences import multiplier
-from secateur.loop.tally import GROUPS, Tally
+from secateur.monitoring.comparison import KEPT_UNITS, sample_ratio_mismatch, smallest_hashes
+from secateur.monitoring.confidence_sequences import multiplier
+from secateur.monitoring.tally import GROUPS, Tally
 from secateur_core.quality.metrics import auc_estimate, standard_error
 
 

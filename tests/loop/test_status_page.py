@@ -7,9 +7,9 @@ import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
-from secateur.loop import steps
-from secateur.loop.figures import load_snapshot, save_snapshot
-from secateur.statuspage.server import serving_status
+from secateur.monitoring.figures import load_snapshot, save_snapshot
+from secateur.rollouts import transitions
+from secateur.status.server import serving_status
 from secateur_core.home.manifest import MODEL, REPORT, SCHEMA
 from secateur_core.home.store import Store
 from secateur_core.settings import load_settings
@@ -49,7 +49,7 @@ def test_a_healthy_and_then_an_alarmed_home(page, shop, tmp_path):
     register_files(shop.registry, "ranker", files, parent="v1")
     for _ in range(9):
         shop.visit(120, PERIOD)
-    shop.change(steps.shadow, "v3")
+    shop.change(transitions.shadow, "v3")
     shop.visit()
     shop.mature()
     with status_site(shop.registry.store.home) as url:
@@ -70,7 +70,7 @@ def test_a_healthy_and_then_an_alarmed_home(page, shop, tmp_path):
         shop.truth = blurred(1.0) / 1.5 - 0.1
         for _ in range(7):
             shop.visit(120, PERIOD)
-        shop.change(lambda current: steps.pause(current, 0).model_copy(update={"reason": HOSTILE}))
+        shop.change(lambda current: transitions.pause(current, 0).model_copy(update={"reason": HOSTILE}))
         snapshot = load_snapshot(shop.registry)
         renamed = msgspec.structs.replace(snapshot.qualities[0], unseen_rate={HOSTILE: 0.5})
         save_snapshot(shop.registry, msgspec.structs.replace(snapshot, qualities=(renamed,)))

@@ -7,8 +7,8 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import secateur
-from secateur.fresh_rows import load_fresh_splits
 from secateur.simulator import Simulator, World
+from secateur.upkeep.fresh_rows import load_fresh_splits
 from secateur_compress.jobs import compress, recalibrate, train_parent
 from secateur_compress.pipeline.workers import open_workers
 from secateur_core.errors import InputError, SecateurError, StoreError

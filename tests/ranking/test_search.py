@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
-from secateur_compress.pipeline import stages as pipeline
+from secateur_compress.pipeline import stages
 from secateur_compress.pipeline.allocation import Allocator
 from secateur_compress.pipeline.finalists import WORTH_A_TRY, ladder
 from secateur_compress.pipeline.gate import SURE
@@ -74,8 +74,8 @@ def _figures_follow_the_rate(monkeypatch):
 
 def run(subject, folder, max_rate=None, **settings):
     subject.compress = CompressSettings(**settings)
-    with pipeline.resumable(folder, subject) as workdir:
-        outcome = pipeline.run(subject, workdir, max_rate=max_rate)
+    with stages.resumable(folder, subject) as workdir:
+        outcome = stages.run(subject, workdir, max_rate=max_rate)
         assert rate_in(outcome.folder) == pytest.approx(outcome.point.rate, abs=1e-5)
         return outcome
 

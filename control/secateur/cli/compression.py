@@ -176,7 +176,7 @@ def compress(
         if parent:
             dense = registry.parent(parent)
             if data:
-                from secateur.fresh_rows import load_fresh_splits
+                from secateur.upkeep.fresh_rows import load_fresh_splits
 
                 splits = load_fresh_splits(registry, dense, settings, data, scratch, valid, test)
         elif task:

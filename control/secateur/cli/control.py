@@ -42,7 +42,7 @@ def control(
     name: Name = None,
 ) -> None:
     """Run the controller for every model in the home, with its schedule and status page."""
-    from secateur.loop.control import running_control
+    from secateur.controller.process import running_control
 
     loop = {"control_port": control_port, "run_schedule": schedule, "prometheus": prometheus}
     settings, _ = open_home(home, name, serve={"host": host}, loop=loop)
@@ -63,7 +63,7 @@ def up(
     name: Name = None,
 ) -> None:
     """Run the service and the controller together."""
-    from secateur.loop.control import running_control
+    from secateur.controller.process import running_control
     from secateur_service.process import running_service
 
     loop = {"control_port": control_port, "run_schedule": schedule, "prometheus": prometheus}

@@ -24,7 +24,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Run the whole loop on simulated traffic: compress, roll out, drift, re-prune, promote, refuse."""
-    from secateur.demo import SETTINGS, Demo, port_or_free
+    from secateur.simulation.demo import SETTINGS, Demo, port_or_free
     from secateur_core.home.registry import model_names
 
     sections = SETTINGS | {

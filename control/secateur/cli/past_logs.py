@@ -52,10 +52,10 @@ def backtest(
     """Show what the loop would have done on a past log, in a temporary home."""
     import dataclasses
 
-    from secateur.loop import backtest as rehearsal
-    from secateur.loop import backtest_periods
-    from secateur.loop.status import DECISION_FIELDS
-    from secateur.statuspage.backtest_page import backtest_page
+    from secateur.simulation import backtest as rehearsal
+    from secateur.simulation import backtest_periods
+    from secateur.status.backtest_page import backtest_page
+    from secateur.status.text import DECISION_FIELDS
     from secateur_core.logs.log import read_log
 
     settings, _ = open_home(
@@ -102,7 +102,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Send a log to a running service as requests and feedback. The rows become its training data."""
-    from secateur.loop import replay as sending
+    from secateur.simulation import replay as sending
 
     settings, registry = open_home(home, name, data={"label": label, "time": time, "unit": unit})
     # Where the home is at hand, the log is taken to be like the one that its model was trained on.

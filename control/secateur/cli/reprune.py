@@ -39,7 +39,7 @@ def reprune(
     """Run the re-prune job once: read the drift, refresh, search again, and start a rollout."""
     import msgspec
 
-    from secateur.loop import reprune as job
+    from secateur.upkeep import reprune as job
 
     settings, registry = open_home(home, name, loop={"prometheus": prometheus}, compress={"budget": budget})
     run = job.reprune(registry, settings, parent=parent, if_due=if_due)
@@ -61,7 +61,7 @@ def ingest(
     as_json: Json = False,
 ) -> None:
     """Add labelled rows from a warehouse to what the next re-prune trains on."""
-    from secateur.loop import training_rows
+    from secateur.upkeep import training_rows
     from secateur_core.home.rollout import RolloutLog
     from secateur_core.logs.log import read_log
 
@@ -99,9 +99,9 @@ def exclude(
     as_json: Json = False,
 ) -> None:
     """Keep a bad period out of statistics and training. Its rows are not deleted."""
-    from secateur.loop.checkpoint import load_checkpoint
-    from secateur.loop.exclusions import Exclusion, add_exclusion
-    from secateur.loop.overview import moment
+    from secateur.labelling.checkpoint import load_checkpoint
+    from secateur.labelling.exclusions import Exclusion, add_exclusion
+    from secateur.monitoring.overview import moment
 
     _, registry = open_home(home, name)
     registry.newest_parent()

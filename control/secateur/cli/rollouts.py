@@ -22,8 +22,8 @@ app.add_typer(rollout_app, name="rollout")
 @app.command()
 def status(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """Show the rollout, live quality, and the last decisions with their reasons."""
-    from secateur.loop import status as shown
-    from secateur.loop.overview import alarms, look
+    from secateur.monitoring.overview import alarms, look
+    from secateur.status import text as shown
     from secateur_core.home.rollout import RolloutLog
 
     settings, registry = open_home(home, name)
@@ -33,7 +33,7 @@ def status(home: Home = None, name: Name = None, as_json: Json = False) -> None:
 
 
 def _commit(registry: "Registry", as_json: bool, step: Callable[["Rollout | None"], "Rollout"]) -> None:
-    from secateur.loop.status import describe_rollout, rollout_as_json
+    from secateur.status.text import describe_rollout, rollout_as_json
     from secateur_core.home.rollout import RolloutLog
 
     rollout = RolloutLog(registry).change(step)
@@ -53,7 +53,7 @@ def _change(registry: "Registry", as_json: bool, step: Callable[["Rollout"], "Ro
 
 def _judged_beside(registry: "Registry", current: "Rollout", version: str) -> str:
     """The version's own name, once it is known that the controller can compare it with the incumbent."""
-    from secateur.loop.compatibility import require_compatible
+    from secateur.rollouts.compatibility import require_compatible
 
     manifest = registry.servable(version)
     if manifest.kind != "ranker":
@@ -72,7 +72,7 @@ def split(
     as_json: Json = False,
 ) -> None:
     """Set a fixed A/B split. It is analysed like a ramp, and never changed automatically."""
-    from secateur.loop.compatibility import require_compatible
+    from secateur.rollouts.compatibility import require_compatible
     from secateur_core.home import rollout
 
     _, registry = open_home(home, name)
@@ -107,20 +107,20 @@ def shadow(
     as_json: Json = False,
 ) -> None:
     """Have the controller score a version on live rows. It answers no request."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
     _, registry = open_home(home, name)
     _change(
         registry,
         as_json,
-        lambda current: steps.shadow(current, _judged_beside(registry, current, version), stop),
+        lambda current: transitions.shadow(current, _judged_beside(registry, current, version), stop),
     )
 
 
 @rollout_app.command()
 def start(version: Version, home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """Begin an automatic ramp: the shadow, rising shares, then all traffic. The controller runs it."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
     settings, registry = open_home(home, name)
 
@@ -132,7 +132,7 @@ def start(version: Version, home: Home = None, name: Name = None, as_json: Json 
                 f"{on_trial} is on trial. End that first, with `rollout promote` or `rollout rollback`."
             )
         reason = f"An operator began the ramp of {candidate}, in the shadow."
-        return steps.start(current, candidate, "operator", reason, settings.loop, registry.clock())
+        return transitions.start(current, candidate, "operator", reason, settings.loop, registry.clock())
 
     _change(registry, as_json, step)
 
@@ -146,8 +146,8 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Give a version all traffic now."""
-    from secateur.loop import steps
-    from secateur.loop.compatibility import require_compatible
+    from secateur.rollouts import transitions
+    from secateur.rollouts.compatibility import require_compatible
     from secateur_core.home import rollout
 
     _, registry = open_home(home, name)
@@ -159,7 +159,7 @@ def promote(
             return rollout.split(None, {chosen: 100}, reason).model_copy(update={"action": "promote"})
         if not force:
             require_compatible(registry, [current.incumbent, chosen])
-        return steps.promote(current, chosen, "operator", reason)
+        return transitions.promote(current, chosen, "operator", reason)
 
     _commit(registry, as_json, step)
 
@@ -167,33 +167,33 @@ def promote(
 @rollout_app.command()
 def rollback(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """End the present trial, or without one return to the incumbent before this one."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
-    _change(open_home(home, name)[1], as_json, steps.rollback)
+    _change(open_home(home, name)[1], as_json, transitions.rollback)
 
 
 @rollout_app.command()
 def pause(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """Let nothing move forward by itself. Harm still sends a ramp's candidate back."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
     _, registry = open_home(home, name)
-    _change(registry, as_json, lambda current: steps.pause(current, registry.clock()))
+    _change(registry, as_json, lambda current: transitions.pause(current, registry.clock()))
 
 
 @rollout_app.command()
 def resume(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """End a pause. A ramp's deadline moves by its length."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
     _, registry = open_home(home, name)
-    _change(registry, as_json, lambda current: steps.resume(current, registry.clock()))
+    _change(registry, as_json, lambda current: transitions.resume(current, registry.clock()))
 
 
 @rollout_app.command()
 def approve(home: Home = None, name: Name = None, as_json: Json = False) -> None:
     """With loop.approval set: let the candidate take live traffic, or later all of it."""
-    from secateur.loop import steps
+    from secateur.rollouts import transitions
 
     settings, registry = open_home(home, name)
-    _change(registry, as_json, lambda current: steps.approve(current, settings.loop, registry.clock()))
+    _change(registry, as_json, lambda current: transitions.approve(current, settings.loop, registry.clock()))

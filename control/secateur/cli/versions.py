@@ -61,7 +61,7 @@ def clean(
     as_json: Json = False,
 ) -> None:
     """Delete old versions and labelled rows that no rollout or rollback needs."""
-    from secateur import retention
+    from secateur.upkeep import retention
 
     settings, registry = open_home(home, name)
     removed = retention.clean(registry, settings, dry_run=dry_run)

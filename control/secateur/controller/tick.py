@@ -1,0 +1,173 @@
+"""One model's controller: label what has matured, measure, and move the rollout."""
+
+import math
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from secateur.labelling.catalogue import Catalogue
+from secateur.labelling.labeller import Labeller
+from secateur.monitoring.comparison import Experiment, compare, smallest_hashes
+from secateur.monitoring.figures import (
+    Comparison,
+    PeriodQuality,
+    Quality,
+    Snapshot,
+    load_snapshot,
+    save_snapshot,
+)
+from secateur.monitoring.limits import budget_of, limits_of
+from secateur.monitoring.live_quality import RECENT_PERIODS, assess
+from secateur.monitoring.periods import PeriodSummaries
+from secateur.monitoring.summary import Summary
+from secateur.rollouts import transitions
+from secateur.rollouts.policy import Decision, carry_out, decide
+from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import BUCKETS, Rollout
+from secateur_core.settings import Settings
+
+HISTORY_PERIODS = 120
+
+
+class Controller:
+    """After an error, make a new one. `before_commit` raises if this process is no longer in charge."""
+
+    def __init__(
+        self, registry: Registry, settings: Settings, before_commit: Callable[[], None] = lambda: None
+    ) -> None:
+        self.registry, self.settings = registry, settings
+        self.catalogue = Catalogue(registry)
+        self.labeller = Labeller(self.catalogue, settings.loop, before_commit)
+        self.periods = PeriodSummaries(self.catalogue, settings.loop)
+        earlier = load_snapshot(registry)
+        self._history = list(earlier.history) if earlier else []
+
+    def tick(self, seconds: float = math.inf) -> Snapshot | None:
+        """None while the model has no rollout, or is no ranker. `seconds` bounds the work on a backlog."""
+        rollout = self.catalogue.log.latest()
+        if rollout is None or self.catalogue.manifest(rollout.incumbent).kind != "ranker":
+            return None
+        self.labeller.advance(seconds)
+        state = self.labeller.state
+        changed = self.periods.catch_up(
+            state.labelled_until, state.excluded(self.registry), {*rollout.shares, *rollout.previous}
+        )
+        self._redraw(rollout, changed)
+        now, broken_feed = self.registry.clock(), state.feed.broken_at(state.labelled_until)
+        comparisons, decision = self._compare(rollout), None
+        if rollout.ramp:
+            budget = budget_of(self.settings, self.catalogue.manifest(rollout.incumbent))
+            seen = comparisons[rollout.ramp.candidate]
+            decision = decide(rollout, seen, self.settings.loop, budget, now, broken_feed)
+            revised = carry_out(rollout, decision, seen, now)
+        else:
+            revised = self._adjust_holdback(rollout)
+        # If an operator got in first, the next tick starts from their revision.
+        if revised and (committed := self.catalogue.log.commit(revised, rollout)):
+            rollout, comparisons, decision = committed, self._compare(committed), None
+        snapshot = self._snapshot(rollout, comparisons, decision, broken_feed)
+        save_snapshot(self.registry, snapshot)
+        return snapshot
+
+    def _compare(self, rollout: Rollout) -> dict[str, Comparison]:
+        if not rollout.rivals:
+            return {}
+        summaries, health = self.periods.summaries.values(), self.labeller.state.health
+        during = (
+            Summary(
+                {
+                    cell: tally
+                    for cell, tally in each.tallies.items()
+                    if cell.arms_revision >= rollout.salt_revision
+                }
+            )
+            for each in summaries
+        )
+        units = {
+            arm: smallest_hashes(*kept)
+            for arm in rollout.shares
+            if (
+                kept := [
+                    each.units[key]
+                    for each in summaries
+                    if (key := (rollout.arms_revision, arm)) in each.units
+                ]
+            )
+        }
+        counted = health.arms if health.salt_revision == rollout.salt_revision else {}
+        seen = Experiment(
+            sum(during, Summary()).tallies, units, {arm: np.array(counts) for arm, counts in counted.items()}
+        )
+        return {rival: compare(rival, rollout, seen) for rival in rollout.rivals}
+
+    def _adjust_holdback(self, rollout: Rollout) -> Rollout | None:
+        if rollout.challengers or rollout.paused_at is not None:
+            return None
+        incumbent = self.catalogue.manifest(rollout.incumbent)
+        parent = None if incumbent.has_stand_in else incumbent.parent
+        wanted = self.settings.loop.holdback if parent else 0.0
+        held = rollout.shares[rollout.holdback] if rollout.holdback else 0.0
+        if abs(wanted - held) < 1 / BUCKETS:
+            return None
+        return transitions.hold_back(rollout, parent if wanted else None, wanted)
+
+    def _assess(self, rollout: Rollout, versions: set[str], newest: int, span: int) -> list[Quality]:
+        parent, elders = self.catalogue.dense_version, self.catalogue.elders
+        found = (
+            assess(version, parent(version), elders(version, rollout), self.periods.summaries, newest, span)
+            for version in sorted(versions, key=lambda version: int(version[1:]))
+        )
+        return [quality for quality in found if quality]
+
+    def _redraw(self, rollout: Rollout, changed: set[int]) -> None:
+        number, summaries = self.periods.number, self.periods.summaries
+        oldest = number(self.labeller.state.labelled_until) - HISTORY_PERIODS
+        points = [
+            point
+            for point in self._history
+            if oldest < number(point.start) and number(point.start) not in changed
+        ]
+        for period in changed & summaries.keys():
+            qualities = self._assess(rollout, set(summaries[period].latencies), period, 1)
+            points += [
+                PeriodQuality(
+                    period * self.periods.seconds,
+                    msgspec.structs.replace(each, feature_drift={}, unseen_rate={}),
+                )
+                for each in qualities
+            ]
+        self._history = sorted(points, key=lambda point: point.start)
+
+    def _snapshot(
+        self,
+        rollout: Rollout,
+        comparisons: dict[str, Comparison],
+        decision: Decision | None,
+        broken_feed: str | None,
+    ) -> Snapshot:
+        state, now = self.labeller.state, self.registry.clock()
+        used = {*rollout.shares, *rollout.rivals, *map(self.catalogue.dense_version, rollout.shares)}
+        problems = [text for version, text in self.catalogue.problems.items() if version in used]
+        problems += self.periods.problems.values()
+        return Snapshot(
+            time=now,
+            revision=rollout.revision,
+            incumbent=rollout.incumbent,
+            labelled_until=state.labelled_until,
+            lag=max(now - self.settings.loop.attribution_window - state.labelled_until, 0.0),
+            limits=limits_of(self.settings, self.catalogue.manifest(rollout.incumbent)),
+            qualities=tuple(
+                self._assess(
+                    rollout, set(rollout.shares), self.periods.number(state.labelled_until), RECENT_PERIODS
+                )
+            ),
+            comparisons=tuple(comparisons.values()),
+            history=tuple(self._history),
+            totals={version: msgspec.structs.replace(totals) for version, totals in state.totals.items()},
+            ignored_feedback=dict(state.ignored_feedback),
+            broken_feed=broken_feed,
+            outlook=decision.reason if decision else "",
+            awaiting_approval=decision is not None and decision.action == "ask",
+            problems=tuple(problems),
+        )

@@ -1,0 +1,132 @@
+"""Turns matured requests and their feedback into labelled, scored rows."""
+
+import numpy as np
+import polars as pl
+
+from secateur.labelling.catalogue import Catalogue
+from secateur.labelling.feed import Counts
+from secateur.labelling.labelled import (
+    ANSWERED,
+    ASSIGNED,
+    LATENCY,
+    REQUEST,
+    REVISION,
+    ROW,
+    UNIT_HASH,
+    hash_units,
+    score_column,
+)
+from secateur_core.home.rollout import Rollout
+from secateur_core.journal.reader import scored_rows
+from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
+
+_AGREEMENT_ROWS = 2_000
+_REQUESTS_OF_A_UNIT = 3
+
+
+def unit_of(requests: pl.DataFrame) -> pl.Series:
+    return requests["unit"].fill_null(requests["request_id"])
+
+
+def label_rows(
+    requests: pl.DataFrame, picks: pl.DataFrame, rollout: Rollout, catalogue: Catalogue
+) -> pl.DataFrame:
+    """The impressions of one revision's requests. `picks` has `request_id`, `row` and `clicked`."""
+    known, features = scored_rows(requests, catalogue.schema(rollout.incumbent).columns, picks)
+    about = {
+        LABEL: known["clicked"].cast(pl.Int8),
+        WEIGHT: (1 / known["probability"]).cast(pl.Float32),
+        UNIT: known["unit"],
+        TIME: known["time"],
+        REQUEST: known["request_id"],
+        ROW: known["row"].cast(pl.Int32),
+        UNIT_HASH: hash_units(unit_of(known)),
+        REVISION: known["revision"].cast(pl.Int32),
+        ASSIGNED: known["assigned"],
+        ANSWERED: known["version"],
+        LATENCY: known["latency"].cast(pl.Float32),
+    }
+    scores = {
+        score_column(version): _scores(version, arms, known, features, catalogue)
+        for version, arms in _arms_by_scorer(rollout, catalogue).items()
+    }
+    return features.with_columns(**about, **scores)
+
+
+def pairs_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[tuple[str, str]]:
+    """The pairs of versions that are compared on an arm's rows."""
+    others = rollout.rivals if arm == rollout.incumbent else (rollout.incumbent,)
+    return [(arm, other) for other in dict.fromkeys((arm, catalogue.dense_version(arm), *others))]
+
+
+def _arms_by_scorer(rollout: Rollout, catalogue: Catalogue) -> dict[str, list[str]]:
+    arms: dict[str, list[str]] = {}
+    for arm in rollout.shares:
+        for _, scorer in pairs_on(arm, rollout, catalogue):
+            arms.setdefault(scorer, []).append(arm)
+    return arms
+
+
+def _scores(
+    version: str, arms: list[str], known: pl.DataFrame, features: pl.DataFrame, catalogue: Catalogue
+) -> pl.Series:
+    """What the version answered where it did, and what it would have answered on the arms' other rows."""
+    answered = (known["version"] == version).to_numpy()
+    scores = np.where(answered, known["score"].to_numpy(), np.float32("nan"))
+    missing = known["assigned"].is_in(arms).to_numpy() & ~answered
+    if missing.any() and (computed := catalogue.score(version, features.filter(missing))) is not None:
+        scores[missing] = computed
+    return pl.Series(scores, nan_to_null=True)
+
+
+def top_k_agreement(requests: pl.DataFrame, version: str, catalogue: Catalogue) -> float | None:
+    """Of the k rows that the version ranked highest, the share that its parent also would have.
+
+    k is the request's `impressions`. Every row of a request has to be scored for this, so it takes a sample.
+    """
+    chosen = requests.filter(
+        pl.col("version") == version, pl.col("impressions").is_between(1, pl.col("rows") - 1)
+    )
+    chosen = chosen.filter(pl.col("rows").cum_sum() - pl.col("rows") < _AGREEMENT_ROWS)
+    if chosen.is_empty():
+        return None
+    known, features = scored_rows(chosen, catalogue.schema(version).columns)
+    dense = catalogue.score(catalogue.dense_version(version), features)
+    if dense is None:
+        return None
+    ours, theirs = (
+        pl.col(name).rank("ordinal", descending=True).over("request_id") <= pl.col("impressions")
+        for name in ("score", "dense")
+    )
+    return float(known.with_columns(dense=dense).select((ours & theirs).sum() / ours.sum()).item())
+
+
+def witness(rollout: Rollout) -> str:
+    """The arm whose feedback speaks for the feed. A candidate's falling clicks are its own affair."""
+    shares = rollout.shares
+    return (
+        rollout.incumbent if shares.get(rollout.incumbent, 0) >= 0.1 else max(shares, key=shares.__getitem__)
+    )
+
+
+def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[float, float, Counts]]:
+    """For each slot of time: its first and last request, and its counts. No single unit weighs much."""
+    slotted = requests.with_columns(slot=pl.col("time") // slot, unit=unit_of(requests))
+    weight = (_REQUESTS_OF_A_UNIT / pl.len().over("slot", "unit")).clip(upper_bound=1)
+    counted = {
+        "requests": pl.lit(1),
+        "shown": pl.col("shown") > 0,
+        "clicked": pl.col("clicks") > 0,
+        "clicks": pl.col("clicks"),
+        "predicted": pl.col("predicted"),
+    }
+    slots = (
+        slotted.with_columns(weight=weight)
+        .group_by("slot")
+        .agg(
+            pl.col("time").min().alias("first"),
+            pl.col("time").max().alias("last"),
+            *((pl.col("weight") * value).sum().alias(name) for name, value in counted.items()),
+        )
+    )
+    return [(first, last, Counts(*counts)) for _, first, last, *counts in slots.sort("slot").iter_rows()]

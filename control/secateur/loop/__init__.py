@@ -1,1 +1,0 @@
-"""The loop: labelling what was served, judging rollouts, and re-pruning."""

@@ -1,0 +1,1 @@
+"""From labelled rows to live figures: sums, drift, comparisons, health and Prometheus metrics."""

@@ -1,0 +1,144 @@
+"""A rival against the incumbent: paired quality, live CTR, errors, latency and the sample ratio."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from secateur.monitoring.confidence_sequences import ALPHA, GUARD_ALPHA, interval, multiplier
+from secateur.monitoring.figures import Comparison, Interval, Paired
+from secateur.monitoring.tally import MIN_CLICKS, MIN_GROUPS, Tally, ratio
+from secateur_core.home.rollout import Rollout
+from secateur_core.quality.metrics import Estimate, relative_loss
+
+KEPT_UNITS = 16_384
+
+
+class Cell(NamedTuple):
+    """Whose rows a tally holds, and whose scores."""
+
+    arms_revision: int
+    arm: str
+    scorer: str
+    beside: str
+    """The version whose tally covers exactly the same rows. For an arm's own figures it is the scorer."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What has been seen since the present salt was drawn."""
+
+    tallies: Mapping[Cell, Tally]
+    units: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each of the present arms, what `smallest_hashes` keeps of its units."""
+    health: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each arm, its requests, failed requests and slow requests by group."""
+
+
+def smallest_hashes(*hashes: np.ndarray) -> np.ndarray:
+    """A sample of distinct units that is bounded in size, and the same however the units were batched."""
+    return np.unique(np.concatenate(hashes))[:KEPT_UNITS]
+
+
+def compare(rival: str, rollout: Rollout, seen: Experiment) -> Comparison:
+    incumbent = rollout.incumbent
+    pairs = {
+        arm: (_total(seen, arm, incumbent, rival), _total(seen, arm, rival, incumbent))
+        for arm in (incumbent, rival)
+    }
+    everywhere = (
+        Tally.total(pair[0] for pair in pairs.values()),
+        Tally.total(pair[1] for pair in pairs.values()),
+    )
+    own_stage = seen.tallies.get(Cell(rollout.arms_revision, rival, rival, rival))
+    errors, slow = _health(seen.health.get(incumbent), seen.health.get(rival))
+    return Comparison(
+        version=rival,
+        impressions=everywhere[0].rows,
+        clicks=everywhere[0].clicked_rows,
+        stage_clicks=own_stage.clicked_rows if own_stage else 0,
+        pooled=_paired([everywhere]),
+        balanced=_paired(list(pairs.values())),
+        ctr_change=_ctr_change(seen.tallies, incumbent, rival),
+        error_rate=errors,
+        extra_slow_rate=slow,
+        sample_ratio_mismatch=sample_ratio_mismatch(seen.units, rollout.shares),
+    )
+
+
+def _total(seen: Experiment, *wanted: str) -> Tally:
+    return Tally.total(tally for cell, tally in seen.tallies.items() if cell[1:] == wanted)
+
+
+def _paired(pairs: Sequence[tuple[Tally, Tally]]) -> Paired | None:
+    """The mean loss over sets of rows, each scored by the incumbent and by the rival."""
+    if not all(incumbent.is_enough for incumbent, _ in pairs):
+        return None
+    clicks = min(incumbent.clicked_rows for incumbent, _ in pairs) * len(pairs)
+    aucs = [relative_loss(incumbent.auc(), rival.auc()) for incumbent, rival in pairs]
+    falls = [relative_loss(incumbent.log_loss(), rival.log_loss()) for incumbent, rival in pairs]
+    share = 1 / len(pairs)
+    return Paired(
+        auc=interval(_weighted_sum(aucs, [share] * len(pairs)), clicks, ALPHA),
+        log_loss=interval(_weighted_sum(falls, [-share] * len(pairs)), clicks, ALPHA),
+    )
+
+
+def _weighted_sum(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    values, influences = [each.value for each in estimates], [each.influence for each in estimates]
+    return Estimate(float(np.dot(weights, values)), np.dot(weights, influences))
+
+
+def _ctr_change(tallies: Mapping[Cell, Tally], incumbent: str, rival: str) -> Interval | None:
+    """The rival's CTR over the incumbent's, less 1. Stages are pooled with Mantel-Haenszel weights."""
+    stages = [
+        (tallies[other], tally)
+        for cell, tally in tallies.items()
+        if cell[1:] == (rival,) * 3 and (other := Cell(cell.arms_revision, *(incumbent,) * 3)) in tallies
+    ]
+    old_rows, new_rows = Tally.total(old for old, _ in stages), Tally.total(new for _, new in stages)
+    expected = sum(new.rows * old.ctr().value for old, new in stages)
+    if (
+        min(old_rows.groups, new_rows.groups) < MIN_GROUPS
+        or min(old_rows.clicked_rows, expected) < MIN_CLICKS
+    ):
+        return None
+    if not new_rows.clicked_rows:
+        return Interval(-1.0, -1.0, multiplier(expected, GUARD_ALPHA) ** 2 / expected - 1)
+    weights = [1 / (1 / old.impressions + 1 / new.impressions) for old, new in stages]
+    before, after = (_weighted_sum([stage[side].ctr() for stage in stages], weights) for side in (0, 1))
+    influence = after.influence / after.value - before.influence / before.value
+    logs = interval(Estimate(math.log(after.value / before.value), influence), expected)
+    return Interval(math.expm1(logs.estimate), math.expm1(logs.lower), math.expm1(logs.upper))
+
+
+def _health(
+    incumbent: np.ndarray | None, rival: np.ndarray | None
+) -> tuple[Interval | None, Interval | None]:
+    if incumbent is None or rival is None:
+        return None, None
+    (requests, failed, slow), (others, _, others_slow) = rival, incumbent
+    if min(np.count_nonzero(requests), np.count_nonzero(others)) < MIN_GROUPS:
+        return None, None
+    extra_slow = _weighted_sum([ratio(slow, requests), ratio(others_slow, others)], [1, -1])
+    return interval(ratio(failed, requests), requests.sum()), interval(extra_slow, requests.sum())
+
+
+def sample_ratio_mismatch(units: Mapping[str, np.ndarray], shares: Mapping[str, float]) -> bool:
+    """Whether some arm has more or fewer distinct units than its share can explain."""
+    if len(shares) < 2:
+        return False
+    # Every arm's sample is complete below the lowest hash at which one of them was cut off.
+    cutoff = min([int(kept[-1]) for kept in units.values() if len(kept) == KEPT_UNITS], default=2**64 - 1)
+    counts = {arm: int(np.count_nonzero(units[arm] <= cutoff)) if arm in units else 0 for arm in shares}
+    total = sum(counts.values())
+    # Two arms mirror each other, which makes two one-sided tests. More arms make two for each.
+    sides = 2 if len(shares) == 2 else 2 * len(shares)
+    bound = multiplier(total * 2**64 / (cutoff + 1), GUARD_ALPHA / sides)
+    return any(
+        abs(counts[arm] - total * share) > bound * math.sqrt(total * share * (1 - share))
+        for arm, share in shares.items()
+        if total * min(share, 1 - share) >= MIN_GROUPS
+    )

@@ -1,0 +1,89 @@
+"""One model's state as the store has it, for `status`, the status page and the metrics."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+
+from secateur.controller.lease import JOB, Lease
+from secateur.monitoring.figures import Snapshot, load_snapshot
+from secateur.monitoring.limits import past_limits
+from secateur.rollouts.policy import harm, serving_fault
+from secateur.upkeep.runs import Run, next_scheduled, recent_runs
+from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.settings.loop import LoopSettings
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    now: float
+    rollout: Rollout | None
+    decisions: list[Rollout]
+    """The newest first, like `runs`."""
+    snapshot: Snapshot | None
+    runs: list[Run]
+    job_running: bool
+    next_run: float | None
+
+    @property
+    def current(self) -> Snapshot | None:
+        """The snapshot, unless the rollout has changed since: its comparisons are then about other arms."""
+        matches = self.snapshot and self.rollout and self.snapshot.revision == self.rollout.revision
+        return self.snapshot if matches else None
+
+    @property
+    def last_run_failed(self) -> bool:
+        outcome = self.runs[0].outcome if self.runs else None
+        return outcome == "failed" or (outcome == "running" and not self.job_running)
+
+
+def look(log: RolloutLog, settings: LoopSettings, decisions: int = 10) -> Overview:
+    registry = log.registry
+    rollout, runs = log.latest(), recent_runs(registry, least=5)
+    snapshot = load_snapshot(registry)
+    return Overview(
+        name=registry.name,
+        now=registry.clock(),
+        rollout=rollout,
+        decisions=list(islice(log.history(), decisions)),
+        snapshot=snapshot,
+        runs=runs,
+        job_running=bool(runs) and runs[0].outcome == "running" and Lease(registry, JOB).is_taken(),
+        next_run=next_scheduled(log, runs, settings) if snapshot else None,
+    )
+
+
+def alarms(view: Overview, settings: LoopSettings) -> list[str]:
+    """What an operator should look into, the gravest first."""
+    found, snapshot = [], view.snapshot
+    if snapshot:
+        if view.now - snapshot.time > settings.reading_max_age:
+            found.append(f"The controller has not run since {moment(snapshot.time)}.")
+        if snapshot.lag > settings.allowed_lag:
+            found.append(f"Labelling is {snapshot.lag:,.0f} s behind.")
+        if snapshot.broken_feed:
+            found.append(
+                f"The {snapshot.broken_feed} feed looks broken. Decisions are held, and its rows are left "
+                "out. If the change is real, run `secateur exclude --undo`."
+            )
+        found += snapshot.problems
+        for quality in snapshot.qualities:
+            # A holdback grows stale with its child, and is not what anyone would re-prune.
+            if view.rollout and quality.version != view.rollout.holdback:
+                found += [
+                    f"The {name.replace('_', ' ')} of {quality.version} is past its limit of "
+                    f"{snapshot.limits[name]:.2%}."
+                    for name in sorted(past_limits(quality.drift, snapshot.limits))
+                ]
+    if view.current and view.rollout:
+        for seen in view.current.comparisons:
+            fault = serving_fault(seen, settings) or harm(seen, view.current.limits["compression_gap"])
+            if fault and seen.version in view.rollout.challengers:
+                found.append(f"{seen.version} is on trial, and {fault}.")
+    if view.last_run_failed:
+        found.append(f"The last re-prune failed. {view.runs[0].result or 'It was interrupted.'}")
+    return found
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,0 +1,1 @@
+"""The transitions of a rollout, and the policy that chooses them."""

@@ -1,0 +1,1 @@
+"""The loop without real traffic: the backtest, replay and the demo."""

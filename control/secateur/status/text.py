@@ -1,0 +1,110 @@
+"""What `secateur status` prints."""
+
+from typing import Any
+
+import msgspec
+
+from secateur.monitoring.figures import Comparison, Quality
+from secateur.monitoring.overview import Overview, moment
+from secateur_core.home.rollout import Rollout
+
+DECISION_FIELDS = {"revision", "time", "action", "by", "reason", "evidence"}
+
+
+def rollout_as_json(rollout: Rollout) -> dict[str, Any]:
+    return rollout.model_dump(mode="json") | {"shares": rollout.shares}
+
+
+def as_json(view: Overview, alarms: list[str]) -> dict[str, Any]:
+    live = msgspec.to_builtins(view.snapshot)
+    if live:
+        del live["history"], live["format"]
+    return {
+        "model": view.name,
+        "rollout": rollout_as_json(view.rollout) if view.rollout else None,
+        "live": live,
+        "alarms": alarms,
+        "decisions": [each.model_dump(mode="json", include=DECISION_FIELDS) for each in view.decisions],
+        "reprune": {
+            "running": view.job_running,
+            "next": view.next_run,
+            "runs": msgspec.to_builtins(view.runs),
+        },
+    }
+
+
+def role(version: str, rollout: Rollout) -> str:
+    if rollout.ramp and version == rollout.ramp.candidate:
+        ramp = rollout.ramp
+        return (
+            f"candidate, stage {ramp.stage} of {len(ramp.stages) - 1}"
+            if ramp.stage
+            else "candidate, in the shadow"
+        )
+    if version in rollout.shadows:
+        return "shadow"
+    return {rollout.incumbent: "incumbent", rollout.holdback: "dense holdback"}.get(version, "challenger")
+
+
+def describe_rollout(rollout: Rollout) -> list[str]:
+    ranges = {
+        arm.version: ", ".join(f"{start}–{end - 1}" for start, end in arm.ranges) for arm in rollout.arms
+    }
+    paused = ", paused" if rollout.paused_at is not None else ""
+    lines = [f"Revision {rollout.revision}{paused}, salt {rollout.salt}"]
+    for version in (rollout.incumbent, *rollout.rivals):
+        buckets = f", buckets {ranges[version]}" if version in ranges else ""
+        lines.append(
+            f"  {version:<5}{rollout.shares.get(version, 0):>8.2%}  {role(version, rollout)}{buckets}"
+        )
+    return lines
+
+
+def describe_quality(quality: Quality) -> list[str]:
+    auc = "unknown" if quality.auc is None else f"{quality.auc:.4f}"
+    drift = quality.drift
+    figures = {"gap": drift.gap, "staleness": drift.staleness, "calibration": drift.calibration}
+    return [
+        f"  {quality.version:<5}{quality.impressions:,} impressions, CTR {quality.ctr:.2%}, AUC {auc}, "
+        f"log loss {quality.log_loss:.4f}",
+        " " * 7 + ", ".join(f"{name} {figure or 'unknown'}" for name, figure in figures.items()),
+    ]
+
+
+def describe_comparison(seen: Comparison) -> str:
+    paired = seen.balanced or seen.pooled
+    return (
+        f"  {seen.version:<5}on {seen.impressions:,} impressions: "
+        f"AUC loss {paired.auc if paired else 'unknown'}, CTR change {seen.ctr_change or 'unknown'}"
+    )
+
+
+def as_text(view: Overview, alarms: list[str]) -> str:
+    if view.rollout is None:
+        return f"Model {view.name!r} serves nothing yet. Run `secateur compress DATA --label COLUMN`."
+    lines = [f"Model {view.name}", *describe_rollout(view.rollout), *(f"ALARM: {alarm}" for alarm in alarms)]
+    if view.snapshot is None:
+        lines += ["", "There are no live figures. `secateur up` or `secateur control` measures them."]
+    else:
+        lines += ["", f"Live quality, labelled up to {moment(view.snapshot.labelled_until)}"]
+        lines += [line for quality in view.snapshot.qualities for line in describe_quality(quality)] or [
+            "  No impression has matured lately."
+        ]
+    if view.current and view.current.comparisons:
+        lines += [
+            "",
+            f"Against {view.rollout.incumbent}",
+            *map(describe_comparison, view.current.comparisons),
+        ]
+        lines += [f"  {view.current.outlook}"] if view.current.outlook else []
+    if view.next_run:
+        lines += [
+            "",
+            f"Re-pruning: {'running now' if view.job_running else f'next at {moment(view.next_run)}'}",
+        ]
+        lines += [
+            f"  {moment(run.started)}  {run.outcome}: {run.reason} {run.result}" for run in view.runs[:3]
+        ]
+    lines += ["", "Decisions"]
+    lines += [f"  {moment(each.time)}  {each.action} by {each.by}: {each.reason}" for each in view.decisions]
+    return "\n".join(lines)

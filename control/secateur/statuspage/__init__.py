@@ -1,1 +1,0 @@
-"""The read-only status page, and the drawing of a backtest."""
