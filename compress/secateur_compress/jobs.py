@@ -36,9 +36,8 @@ def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Mani
 
 def refresh_parent(registry: Registry, parent: Manifest, splits: Splits, settings: Settings) -> Manifest:
     with scratch_folder() as folder:
-        return registry.register(
-            refreshed_parent(registry, parent, settings, folder, splits).description, folder
-        )
+        rival = refreshed_parent(registry, parent, settings, folder, splits)
+        return registry.register(rival.description, folder)
 
 
 def register_task(registry: Registry, name: str, settings: Settings) -> Manifest:
@@ -71,14 +70,8 @@ def search(
     subject, notes = prepare(parent, settings)
     with stages.resumable(root, subject) as workdir:
         outcome = subject.explained(stages.run(subject, workdir, start_rate, max_rate))
-        yield replace(
-            outcome,
-            notes=(
-                *notes,
-                *outcome.notes,
-                *parent.caveats(outcome.point.certified and outcome.point.rate > 0),
-            ),
-        )
+        caveats = parent.caveats(pruned=outcome.point.certified and outcome.point.rate > 0)
+        yield replace(outcome, notes=(*notes, *outcome.notes, *caveats))
 
 
 def compress(

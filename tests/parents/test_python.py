@@ -2,17 +2,21 @@
 
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import torch
+from polars.testing import assert_frame_equal
 from scipy.special import expit
 
 import secateur
 from secateur import InputError, SecateurError
 from secateur_compress.pipeline.latency import read_sample
+from secateur_core.features.conform import as_polars
 from secateur_core.logs.raw import raw_types
 from secateur_core.logs.table import Table
 from tests.parents import theirs
@@ -97,3 +101,20 @@ def test_a_logs_ranker_can_be_pruned_in_place_and_loaded_from_its_file_alone():
     )
     assert (result.recipe, loaded.mlp.linears[0].out_features < 32) == ("prune", True)
     assert torch.equal(loaded(ids), result.model(ids))
+
+
+def test_a_pandas_frame_is_read_as_the_polars_frame_of_the_same_values():
+    moment = datetime(2026, 1, 1, 9)
+    values = {
+        "whole": [1, 2],
+        "text": ["x", None],
+        "number": [1.5, None],
+        "flag": [True, False],
+        "ids": [[1, 2], [3]],
+        "when": [moment, None],
+        "zoned": [moment.replace(tzinfo=UTC), None],
+        "category": ["u", None],
+        "gaps": [7, None],
+    }
+    frame = pd.DataFrame(values).astype({"when": "datetime64[s]", "category": "category", "gaps": "Int64"})
+    assert_frame_equal(as_polars(frame), pl.DataFrame(values))

@@ -15,11 +15,7 @@ from secateur_compress.pipeline.latency import measure
 from secateur_compress.pipeline.search import Search
 from secateur_compress.pipeline.subject import Outcome, Subject, Trial
 from secateur_compress.pipeline.workers import open_workers
-from secateur_core.home.manifest import (
-    VERSION_FILES,
-    Point,
-    Verdict,
-)
+from secateur_core.home.manifest import VERSION_FILES, Point, Verdict
 from secateur_core.settings.compression import CompressSettings, Goal
 
 _WORTH_A_LOSS = 1.3
@@ -38,10 +34,7 @@ def resumable(root: Path, subject: Subject) -> Iterator[Path]:
 
 
 def run(
-    subject: Subject,
-    workdir: Path,
-    start_rate: float | None = None,
-    max_rate: float | None = None,
+    subject: Subject, workdir: Path, start_rate: float | None = None, max_rate: float | None = None
 ) -> Outcome:
     layers, settings = subject.layers(), subject.compress
     with open_workers(subject, settings.cluster) as workers:

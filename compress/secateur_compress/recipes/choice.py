@@ -2,6 +2,7 @@
 
 from secateur_compress.parents.module.problem import Problem
 from secateur_compress.parents.parent import Parent
+from secateur_compress.pipeline.finalists import LIKELY, WORTH_A_TRY
 from secateur_compress.pipeline.subject import Subject
 from secateur_compress.recipes.compact.subject import CompactSubject
 from secateur_compress.recipes.prune.subject import ModuleSubject, lessons_for, problem_of
@@ -9,8 +10,6 @@ from secateur_compress.teaching.lessons import Teaching
 from secateur_core.console import say
 from secateur_core.errors import InputError
 from secateur_core.settings import Settings
-
-_LEAST_CHANCE = 0.5
 
 
 def prepare(parent: Parent, settings: Settings) -> tuple[Subject, tuple[str, ...]]:
@@ -33,7 +32,8 @@ def prepare(parent: Parent, settings: Settings) -> tuple[Subject, tuple[str, ...
     teaching = Teaching(parent, settings)
     compact = CompactSubject(teaching, settings)
     searching = settings.compress.rate is None and settings.compress.latency_ms is None
-    if compact.chance >= _LEAST_CHANCE or asked or not searching or not (problem := parent.problem()):
+    # A fixed rate or latency is asked for whatever the gate says, so only a plain failure changes its recipe.
+    if compact.chance >= (LIKELY if searching else WORTH_A_TRY) or asked or not (problem := parent.problem()):
         return compact, ()
     note = (
         f"The compact form had a chance of only {compact.chance:.0%} to pass the gate, so the recipe is "

@@ -31,10 +31,12 @@ def as_polars(frame: Any) -> pl.DataFrame:
         return frame.lazy().collect()
     # Through lists, since polars needs pyarrow for every pandas column that numpy does not hold as numbers.
     return pl.DataFrame(
-        pl.Series(str(name), cells.to_numpy(), nan_to_null=True)
-        if isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O"
-        else pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
-        for name, cells in frame.items()
+        [
+            pl.Series(str(name), cells.to_numpy(), nan_to_null=True)
+            if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"
+            else pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
+            for name, cells in frame.items()
+        ]
     )
 
 

@@ -143,7 +143,7 @@ def labelled_batches(
                 TIME: pl.lit(None, pl.Float64),
             }
             written = numbers.plain(
-                frame, [name for name, dtype in carried.items() if dtype.is_float() and name not in numeric]
+                frame, [name for name, dtype in carried.items() if dtype.is_numeric() and name not in numeric]
             )
             about |= {
                 raw_name(name): as_raw(written[name] if dtype.is_numeric() else raw[name], dtype)
