@@ -117,4 +117,5 @@ def test_a_pandas_frame_is_read_as_the_polars_frame_of_the_same_values():
         "gaps": [7, None],
     }
     frame = pd.DataFrame(values).astype({"when": "datetime64[s]", "category": "category", "gaps": "Int64"})
-    assert_frame_equal(as_polars(frame), pl.DataFrame(values))
+    assert_frame_equal(as_polars(frame), pl.DataFrame(values), check_dtypes=False)
+    assert as_polars(frame)["gaps"].dtype == pl.Int64

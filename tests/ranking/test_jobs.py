@@ -10,7 +10,9 @@ import secateur
 from secateur.simulator import Simulator, World
 from secateur.upkeep.fresh_rows import load_fresh_splits
 from secateur_compress.jobs import compress, recalibrate, train_parent
+from secateur_compress.parents.kinds import open_parent
 from secateur_compress.pipeline.workers import open_workers
+from secateur_compress.teaching import lessons
 from secateur_core.errors import InputError, SecateurError, StoreError
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
@@ -190,3 +192,14 @@ def test_a_prune_setting_alone_does_not_swap_the_recipe(registry):
     settings = quick_settings(prune={"checkpoint_seconds": 5}, compress={"trials": 1, "teachers": 0})
     child = compress(registry, registry.manifest("v1"), settings)
     assert (child.recipe, "taught by its parent alone" in " ".join(child.notes)) == ("compact", True)
+
+
+def test_teaching_stops_growing_with_the_log_and_with_a_slow_parent(registry, tmp_path, monkeypatch):
+    monkeypatch.setattr(lessons, "MOST_REAL_ROWS", 4000)
+    monkeypatch.setattr("secateur_compress.teaching.mixing._CHUNK_ROWS", 1000)
+    settings = quick_settings(compress={"teachers": 0, "effort": 1})
+    teaching = lessons.Teaching(open_parent(registry, registry.manifest("v1"), settings, tmp_path), settings)
+    assert len(teaching.real) == pytest.approx(4000, rel=0.05)
+    assert len(teaching.lessons(teaching.schema).logits) == 13 * len(teaching.real)
+    monkeypatch.setattr(lessons, "ASKING_SECONDS", 0)
+    assert len(teaching.lessons(teaching.schema).logits) == 1000

@@ -239,7 +239,7 @@ class CandidateMaker:
 
 
 def _gains_or_loses(loss: float) -> str:
-    return f"gains {-loss:.2%}" if loss <= 0 else f"loses {loss:.2%}"
+    return f"gains {abs(loss):.2%}" if loss <= 0 else f"loses {loss:.2%}"
 
 
 def _inheriting(settings: Settings, parent: Manifest, budget: float) -> Settings:
