@@ -30,7 +30,7 @@ BOOSTED = {
 }
 
 
-def through_the_loop(name: str, data: Path, cache: Path, seed: int) -> dict:
+def through_the_loop(name: str, data: Path, cache: Path, seed: int, reprune: bool) -> dict:
     """Compress with the defaults, serve the raw test rows, and re-prune a task on fresh rows."""
     home = cache / f"home-{name}"
     shutil.rmtree(home, ignore_errors=True)
@@ -64,7 +64,7 @@ def through_the_loop(name: str, data: Path, cache: Path, seed: int) -> dict:
         command("rollout", "split", "v1=50", "v2=50", variables=variables)
     served = _served(home, frames[2])
     row = {"seed": seed, "child": child, "seconds": seconds, "served": served}
-    if name in TASKS:
+    if name in TASKS and reprune:
         frames[3].write_parquet(cache / f"fresh-{name}.parquet")
         command("ingest", cache / f"fresh-{name}.parquet", variables=variables)
         # An epoch of xDeepFM takes minutes, so it is pruned again on the fresh rows without training further.
@@ -121,6 +121,7 @@ def main() -> None:
         "cache", type=Path, help="keeps parents and finished rows; delete a row's file to rerun it"
     )
     parser.add_argument("rows", nargs="*", help=f"by default all: {', '.join([*TASKS, *BOOSTED])}")
+    parser.add_argument("--no-reprune", action="store_true", help="leave out the slowest step")
     options = parser.parse_args()
     data, cache, names = options.data.resolve(), options.cache.resolve(), options.rows or [*TASKS, *BOOSTED]
     if unknown := set(names) - {*TASKS, *BOOSTED}:
@@ -129,7 +130,11 @@ def main() -> None:
     os.environ |= {"BENCH_DATA": str(data), "BENCH_CACHE": str(cache)}
     for name in names:
         if not (record := cache / f"row-{name}.json").exists():
-            record.write_text(json.dumps(through_the_loop(name, data, cache, secrets.randbelow(10**6))))
+            record.write_text(
+                json.dumps(
+                    through_the_loop(name, data, cache, secrets.randbelow(10**6), not options.no_reprune)
+                )
+            )
     for name in names:
         row = json.loads((cache / f"row-{name}.json").read_text())
         child, gate = row["child"], row["child"]["gate"]

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import onnx
 import polars as pl
@@ -97,6 +99,18 @@ def test_rotating_and_balancing_change_no_score():
     cutting.balance(rotated, IDS)
     assert_same_logits(compact, rotated)
     assert not rotated.table.weight[LAYOUT.padding_rows].any()
+
+
+@torch.no_grad()
+def test_balancing_does_not_blow_up_the_weights_of_a_unit_that_never_fires():
+    compact = random_student()
+    for _ in range(3):
+        compact.layers[1].weight[0] *= 30
+        compact.layers[1].bias[0] = -1e4
+        before = copy.deepcopy(compact)
+        cutting.balance(compact, IDS)
+        assert_same_logits(before, compact)
+    assert compact.layers[2].weight.abs().max() < 1.01
 
 
 @torch.no_grad()

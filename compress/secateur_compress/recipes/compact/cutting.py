@@ -144,11 +144,17 @@ def _informative(activations: Tensor, outgoing: Tensor, count: int) -> Tensor:
 
 @torch.no_grad()
 def balance(compact: Compact, ids: Tensor) -> None:
-    """Rescale each hidden unit to sums of unit variance, so that one learning rate suits them all."""
+    """Rescale each hidden unit to sums of unit variance, so that one learning rate suits them all.
+
+    A unit that seldom fires has widely spread sums. Rescaling it in full would make its outgoing weights so
+    large that one step throws the output about, and would do so again in each trial that follows.
+    """
+    largest = compact.logits(compact.table(ids)).std().clamp(min=1)
     values = compact.inputs(compact.table(ids))
     for index in range(len(compact.shape.hidden)):
         layer, following = compact.layers[index], compact.layers[index + 1]
-        scales = layer(values).std(0).clamp(min=1e-3)
+        outgoing = following.get_parameter("weight").abs().amax(0)
+        scales = layer(values).std(0).minimum(largest / outgoing).clamp(min=1e-3)
         layer.get_parameter("weight").div_(scales[:, None])
         layer.get_parameter("bias").div_(scales)
         following.get_parameter("weight").mul_(scales)
