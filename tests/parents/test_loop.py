@@ -76,7 +76,7 @@ def test_a_stand_in_never_answers_for_the_parent_and_new_rows_are_judged_against
 def test_an_onnx_file_and_its_child_share_the_traffic(log, tmp_path):
     compressed("onnx", log, home := tmp_path / "home")
     secateur("rollout", "split", "v1=50", "v2=50", home=home)
-    rows = theirs.log(50, seed=4).drop("click").with_columns(user=7)
+    rows = theirs.log(50, seed=4).drop("click").with_columns(user=pl.lit(7, pl.Int64))
     items = rows.drop("user", "shop").to_dict(as_series=False)
     with service(home) as running, httpx.Client(base_url=running.url, trust_env=False) as client:
         bodies = {
@@ -89,10 +89,10 @@ def test_an_onnx_file_and_its_child_share_the_traffic(log, tmp_path):
             for unit in range(20)
         ]
     assert {answer["version"] for answer in answers} == {"v1", "v2"}
+    secateur("export", "v2", "child", home=home)
+    expected = {"v1": theirs.scores(rows), "v2": library.Scorer("child").score(rows)}
     for answer in answers:
-        np.testing.assert_allclose(
-            answer["scores"], theirs.scores(rows), atol=1e-5 if answer["version"] == "v1" else 0.15
-        )
+        np.testing.assert_allclose(answer["scores"], expected[answer["version"]], atol=1e-5)
 
     registry = Registry(Store(shutil.copytree(home, tmp_path / "copy")))
     rare = registry.splits(registry.manifest("v1")).valid.collect()

@@ -135,12 +135,13 @@ class CandidateMaker:
         for half_life in (loop.half_life, short) if tries_short else (loop.half_life,):
             splits = rows.split(self.budget, half_life, self.settings.train.seed, held_out_after)
             trained.append((self._trained(splits), splits))
-        (patient, _), (hasty, newest) = trained[0], trained[-1]
-        return (
-            trained[-1]
-            if tries_short and self._losses(patient, hasty, newest.valid, 0.0)[0] < 0
-            else trained[0]
-        )
+        if not tries_short:
+            return trained[0]
+        # The newest rows are few, so all count that neither of the two trained on.
+        older, newest = (pl.concat([splits.valid, splits.test]) for _, splits in trained)
+        unseen = newest.join(older, on=newest.collect_schema().names(), how="semi", nulls_equal=True)
+        patient, hasty = trained
+        return hasty if self._losses(patient[0], hasty[0], unseen, 0.0)[0] < 0 else patient
 
     def _trained(self, splits: Splits) -> Manifest:
         return jobs.refresh_parent(self.registry, self.old_parent, splits, self.settings)
