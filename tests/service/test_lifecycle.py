@@ -88,7 +88,7 @@ def test_a_built_bento_serves_without_the_checkout_or_training_libraries(registr
         finally:
             process.terminate()
     imports = log.read_text()
-    assert str(source / "core" / "secateur_core" / "encoder.py") in imports
+    assert str(source / "core" / "secateur_core" / "features" / "encoder.py") in imports
     assert str(ROOT / "core" / "secateur_core") not in imports
     assert "import 'torch'" not in imports and "import 'polars'" not in imports
     # Everything is installed here, so check that the bento asks for whatever its loaded modules import.
