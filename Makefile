@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/secateur demo --exit
 
 test: lint tools
-	$(VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .
