@@ -32,6 +32,8 @@ _DEVICE_EFFECTS = np.array([0.2, -0.2, 0.0])
 _BANNER_EFFECTS = np.array([-1.2, -0.4, 0.4, 1.2])
 _PART_ROWS = 500_000
 
+BOT = "u-1"
+
 
 @dataclass(frozen=True)
 class World:
@@ -56,6 +58,17 @@ class World:
     """When tastes change at once, by the share `shift` of a full replacement."""
     shift: float = 1.0
     banner_from: float | None = None
+    daily_cycle: float = 0.0
+    """How far the hour moves the logit of a click either way, and the traffic as a share of its mean."""
+    weekly_cycle: float = 0.0
+    """The same for the day of the week."""
+    season: float | None = None
+    """The length of a year in which the banner's effect grows from nothing, fades, and turns round."""
+    day_shock: float = 0.0
+    """The spread of a change in logit that everyone has for one day. Each category has its own, half as
+    large."""
+    bot_share: float = 0.0
+    """Of requests, which all come from the user `BOT`. It never clicks."""
 
 
 MILLION_IDS = World(users=800_000, items=200_000, zipf=0.9)
@@ -74,7 +87,15 @@ class Simulator:
 
     def probability(self, rows: pl.DataFrame) -> np.ndarray:
         """The true chance that each raw row is clicked when it is shown at its `timestamp`."""
-        return expit(self._logits(rows) + self._intercept)
+        return (
+            expit(self._logits(rows) + self._passing(rows) + self._intercept)
+            * (rows["user"] != BOT).to_numpy()
+        )
+
+    def busyness(self, times: np.ndarray) -> np.ndarray:
+        """The traffic at each time, as a multiple of its mean."""
+        hourly, daily = self._cycles(times)
+        return np.maximum(1 + hourly, 0) * np.maximum(1 + daily, 0)
 
     def react(self, shown: pl.DataFrame) -> pl.DataFrame:
         """Adds `probability`, `click` and, for a click, the time `clicked_at`."""
@@ -127,11 +148,36 @@ class Simulator:
             log.write_parquet(folder / f"part-{part:05d}.parquet", compression="lz4")
 
     def _times(self, count: int, begin: float, end: float) -> np.ndarray:
-        return np.sort(self._random.uniform(begin, end, count))
+        times = np.sort(self._random.uniform(begin, end, count))
+        if (self.world.daily_cycle or self.world.weekly_cycle) and begin < end:
+            grid = np.linspace(begin, end, int(2 + min((end - begin) / 600, 1e6)))
+            passed = np.append(0, np.cumsum(self.busyness(grid[1:]) + 1e-9))
+            return np.interp((times - begin) / (end - begin) * passed[-1], passed, grid)
+        return times
+
+    def _cycles(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        turns = 2 * np.pi * times / DAY
+        return -self.world.daily_cycle * np.cos(turns), self.world.weekly_cycle * np.sin(turns / 7)
+
+    def _passing(self, rows: pl.DataFrame) -> np.ndarray:
+        """The part of the logit that comes and goes."""
+        world, times = self.world, rows["timestamp"].to_numpy()
+        logits = np.add(*self._cycles(times))
+        if world.season:
+            logits += _BANNER_EFFECTS[_number(rows, "banner")] * np.sin(
+                2 * np.pi * (times - world.start) / world.season
+            )
+        if world.day_shock:
+            days = (times // DAY).astype(np.int64)
+            of_category = self._normal(10, days * _CATEGORIES + _number(rows, "category"))
+            logits += world.day_shock * (self._normal(9, days) + of_category / 2)
+        return logits
 
     def _draw(self, random: np.random.Generator, times: np.ndarray, candidates: int) -> pl.DataFrame:
         users = self._popular(random, self.world.users, len(times))
         slots = self._popular(random, self.world.items, len(times) * candidates)
+        if self.world.bot_share:
+            users[random.random(len(users)) < self.world.bot_share] = int(BOT[1:])
         return self._rows(random, times, users, slots, candidates)
 
     @cached_property
@@ -172,11 +218,8 @@ class Simulator:
         )
 
     def _logits(self, rows: pl.DataFrame) -> np.ndarray:
-        def number(name: str) -> np.ndarray:
-            return rows[name].str.slice(1).cast(pl.Int64).to_numpy()
-
         world, times = self.world, rows["timestamp"].to_numpy()
-        users, items = number("user"), rows["item"].cast(pl.Int64).to_numpy()
+        users, items = _number(rows, "user"), rows["item"].cast(pl.Int64).to_numpy()
         phase = np.zeros(rows.height)
         if world.drift_period:
             phase += np.maximum(times - world.start, 0) / world.drift_period
@@ -185,13 +228,13 @@ class Simulator:
         logits = (
             0.6 * self._normal(4, users)
             + 0.9 * self._taste(5, items, phase)
-            + 0.9 * self._taste(6, number("segment") * _CATEGORIES + number("category"), phase)
+            + 0.9 * self._taste(6, _number(rows, "segment") * _CATEGORIES + _number(rows, "category"), phase)
             + 0.3 * self._normal(7, users) * self._normal(8, items)
             - 0.6 * (np.log(rows["price"].to_numpy()) - 3)
             + _DEVICE_EFFECTS[rows["device"].cast(pl.Enum(_DEVICES)).to_physical().to_numpy()]
         )
         if world.banner_from is not None:
-            logits += _BANNER_EFFECTS[number("banner")] * (times >= world.banner_from)
+            logits += _BANNER_EFFECTS[_number(rows, "banner")] * (times >= world.banner_from)
         return logits
 
     @cached_property
@@ -219,6 +262,10 @@ class Simulator:
         mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
         return ((mixed ^ (mixed >> 31)) >> 1).astype(np.int64)
+
+
+def _number(rows: pl.DataFrame, name: str) -> np.ndarray:
+    return rows[name].str.slice(1).cast(pl.Int64).to_numpy()
 
 
 def _with_everyone(drawn: np.ndarray, population: int, index: np.ndarray, rows: int) -> np.ndarray:

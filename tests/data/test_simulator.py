@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from secateur.simulator import DAY, Simulator, World
+from secateur.simulator import BOT, DAY, Simulator, World
 
 START = World().start
 
@@ -69,3 +69,32 @@ def test_a_written_log_holds_every_id_in_time_order(tmp_path, monkeypatch):
     rows = pl.read_parquet(tmp_path)
     assert (rows.height, rows["user"].n_unique(), rows["item"].n_unique()) == (20_000, 9000, 3000)
     assert rows["timestamp"].is_sorted()
+
+
+def test_hours_and_weekdays_move_traffic_and_clicks_together():
+    rows = at(START, daily_cycle=0.5, weekly_cycle=0.3).log(100_000, over=28 * DAY)
+    for step, steps, least in ((DAY / 4, 4, 1.3), (DAY, 7, 1.3)):
+        cycle = rows.group_by(pl.col("timestamp") // step % steps).agg(pl.len(), pl.mean("click")).sort("len")
+        assert cycle["len"][-1] > least * cycle["len"][0]
+        assert cycle["click"][-1] > least * cycle["click"][0]
+
+
+def test_a_season_turns_the_banners_effect_round():
+    def effect(days):
+        simulator = at(START + days * DAY, season=100 * DAY)
+        rows = simulator.requests(100)
+        best, worst = (simulator.probability(rows.with_columns(banner=pl.lit(name))) for name in ("n3", "n0"))
+        return np.log(best / worst).mean()
+
+    assert (effect(0), effect(25)) == pytest.approx((0, -effect(75)), abs=0.1)
+    assert effect(25) > 1
+
+
+def test_a_shock_moves_a_whole_day_and_a_bot_never_clicks():
+    def spread_of_days(**world):
+        rows = at(START, **world).log(60_000)
+        return rows.group_by(pl.col("timestamp") // DAY).agg(pl.mean("click"))["click"].std()
+
+    assert spread_of_days(day_shock=0.4) > 3 * spread_of_days()
+    bot = at(START, bot_share=0.1).log(10_000).filter(user=BOT)
+    assert (bot.height, bot["click"].sum()) == (pytest.approx(1_000, rel=0.15), 0)
