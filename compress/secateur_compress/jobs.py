@@ -5,14 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
-import polars as pl
-
-from secateur_compress.learning.calibration import fit_calibration, logits_of, recalibrated_graph
-from secateur_compress.learning.rows import HeldOut
-from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.built_in.parent import train_built_in
-from secateur_compress.parents.kinds import open_parent, refreshed_parent
+from secateur_compress.parents.kinds import open_parent
 from secateur_compress.parents.module.parent import new_module_parent
 from secateur_compress.parents.module.task import load_task
 from secateur_compress.parents.parent import Parent, trained_on
@@ -21,9 +15,8 @@ from secateur_compress.pipeline.subject import Outcome
 from secateur_compress.recipes.choice import prepare
 from secateur_compress.recipes.prune.compare import Comparison, compare
 from secateur_compress.report import write_report
-from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
-from secateur_core.home.manifest import MODEL, REPORT, SAMPLE, SCHEMA, WEIGHTS, Description, Manifest
+from secateur_core.home.manifest import MODEL, REPORT, SCHEMA, WEIGHTS, Description, Manifest
 from secateur_core.home.registry import Registry
 from secateur_core.logs.splits import Splits
 from secateur_core.settings import Settings
@@ -32,12 +25,6 @@ from secateur_core.settings import Settings
 def train_parent(registry: Registry, splits: Splits, settings: Settings) -> Manifest:
     with scratch_folder() as folder:
         return registry.register(train_built_in(splits, settings.train, folder).description, folder)
-
-
-def refresh_parent(registry: Registry, parent: Manifest, splits: Splits, settings: Settings) -> Manifest:
-    with scratch_folder() as folder:
-        rival = refreshed_parent(registry, parent, settings, folder, splits)
-        return registry.register(rival.description, folder)
 
 
 def register_task(registry: Registry, name: str, settings: Settings) -> Manifest:
@@ -118,18 +105,3 @@ def register_child(registry: Registry, parent: Manifest, outcome: Outcome) -> Ma
         "notes": outcome.notes,
     }
     return registry.register(parent.model_copy(update=changes), outcome.folder)
-
-
-def recalibrate(registry: Registry, manifest: Manifest, rows: pl.DataFrame) -> Manifest:
-    """Register a ranker again, with scores that fit the click rate of `rows`. Their order does not change."""
-    outcomes = HeldOut.collect(rows.lazy(), "calibration").outcomes
-    logits = logits_of(Scorer.from_registry(registry, manifest.version).score_frame(rows))
-    line = fit_calibration(logits, outcomes.labels, outcomes.weights)
-    with scratch_folder() as folder:
-        registry.copy_files(manifest, (SCHEMA, SAMPLE, REPORT), folder)
-        onnx.save(recalibrated_graph(onnx.load(registry.file(manifest, MODEL)), *line), folder / MODEL)
-        if WEIGHTS in manifest.files:
-            Weights.read(registry.file(manifest, WEIGHTS)).recalibrated(*line).write(folder / WEIGHTS)
-        note = f"{manifest.version}, recalibrated on {len(rows):,} rows."
-        changes = {"parent": manifest.dense_version, "frontier": (), "notes": (note,)}
-        return registry.register(manifest.model_copy(update=changes), folder)

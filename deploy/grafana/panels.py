@@ -176,7 +176,7 @@ DRIFT = (
         "Staleness",
         "percentunit",
         interval("staleness"),
-        "AUC lost since the version's first live period.",
+        "AUC lost against a model that is up to date, on the same rows.",
         limit("staleness"),
     ),
     Chart(
@@ -185,6 +185,24 @@ DRIFT = (
         interval("calibration"),
         "Predicted over observed clicks, less one.",
         limit("calibration") | {"lower limit": "-" + limit("calibration")["limit"]},
+    ),
+    Chart(
+        "Effect of refreshes",
+        "percentunit",
+        interval("refresh_auc_loss"),
+        "AUC lost against the incumbent's own weights. Below 0, refreshes help.",
+    ),
+    Chart(
+        "Refresh",
+        "bool_yes_no",
+        {"last attempt failed": gauge("refresh_failed"), "taken back": gauge("refresh_taken_back")},
+        "After either, the next refresh comes by itself.",
+    ),
+    Chart(
+        "Busiest unit",
+        "percentunit",
+        {"share": gauge("heaviest_unit_share")},
+        "Its share of impressions, if that is large enough to be capped. The status page names it.",
     ),
     Chart(
         "Feature drift",

@@ -221,6 +221,28 @@ tests:
         exp_samples:
           - {labels: '{model="bad"}', value: 1}
 
+  - name: SecateurRefreshFailed
+    interval: 1m
+    input_series:
+      - {series: 'secateur_refresh_failed{model="bad"}', values: 1x90}
+      - {series: 'secateur_refresh_failed{model="good"}', values: 0x90}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurRefreshFailed", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad"}', value: 1}
+
+  - name: SecateurRefreshTakenBack
+    interval: 1m
+    input_series:
+      - {series: 'secateur_refresh_taken_back{model="bad"}', values: 1x90}
+      - {series: 'secateur_refresh_taken_back{model="good"}', values: 0x90}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurRefreshTakenBack", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad"}', value: 1}
+
   - name: SecateurRepruneFailed
     interval: 1m
     input_series:

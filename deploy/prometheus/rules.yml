@@ -99,7 +99,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.model }} {{ $labels.version }} ranks worse than when it went live."
+          summary: "{{ $labels.model }} {{ $labels.version }} ranks worse than an up-to-date model."
           runbook_url: docs/runbook.md#secateurstale
       - alert: SecateurMiscalibrated
         expr: >-
@@ -130,7 +130,7 @@ groups:
         expr: max by (namespace, model, feed) (secateur_feed_broken) > 0
         labels: {severity: critical}
         annotations:
-          summary: "The {{ $labels.feed }} rate of {{ $labels.model }} changed abruptly on every arm."
+          summary: "The {{ $labels.feed }} feed of {{ $labels.model }} looks broken, and learning is held."
           runbook_url: docs/runbook.md#secateurfeedbroken
       - alert: SecateurFeedSilent
         expr: >-
@@ -162,6 +162,19 @@ groups:
         annotations:
           summary: "The controller is behind with the journal of {{ $labels.model }}."
           runbook_url: docs/runbook.md#secateurcontrollerbehind
+      - alert: SecateurRefreshFailed
+        expr: max by (namespace, model) (secateur_refresh_failed) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last refresh of {{ $labels.model }} failed."
+          runbook_url: docs/runbook.md#secateurrefreshfailed
+      - alert: SecateurRefreshTakenBack
+        expr: max by (namespace, model) (secateur_refresh_taken_back) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest refresh of {{ $labels.model }} was taken back."
+          runbook_url: docs/runbook.md#secateurrefreshtakenback
       - alert: SecateurRepruneFailed
         expr: max by (namespace, model) (secateur_reprune_failed) > 0
         labels: {severity: warning}

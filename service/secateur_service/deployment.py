@@ -92,25 +92,26 @@ class Follower:
             logger.error("Revision %d of %s is not served in full. %s", newest, self._registry.name, causes)
 
     def _adopt(self, rollout: Rollout, problems: dict[str, str]) -> bool:
-        if (incumbent := self._load(rollout.incumbent, problems)) is None:
+        if (incumbent := self._load(rollout.incumbent, rollout, problems)) is None:
             return False
         versions = {rollout.incumbent: incumbent}
         for version in rollout.shares.keys() - versions.keys():
-            if type(loaded := self._load(version, problems)) is type(incumbent) and loaded:
+            if type(loaded := self._load(version, rollout, problems)) is type(incumbent) and loaded:
                 versions[version] = loaded
-            else:
-                problems.setdefault(version, "It is another kind of model than the incumbent.")
+            elif loaded:
+                problems[version] = "It is another kind of model than the incumbent."
         self._swap(Deployment(self._registry.name, rollout, versions, self._max_rows))
         return True
 
-    def _load(self, version: str, problems: dict[str, str]) -> Loaded | None:
-        if self.current and version in self.current.versions:
-            return self.current.versions[version]
-        if version not in problems:
+    def _load(self, version: str, rollout: Rollout, problems: dict[str, str]) -> Loaded | None:
+        refresh, loaded = rollout.refresh_of(version), self.current and self.current.versions.get(version)
+        if loaded and loaded.refresh == refresh:
+            return loaded
+        if (name := f"{version} with refresh {refresh}" if refresh else version) not in problems:
             try:
-                return load_version(self._registry, version, self._metrics, self._threads)
+                return load_version(self._registry, version, refresh, self._metrics, self._threads)
             except Exception as error:  # onnxruntime's errors have no base class of their own.
-                problems[version] = str(error)
+                problems[name] = str(error)
         return None
 
     def _swap(self, deployment: Deployment) -> None:
@@ -124,4 +125,5 @@ class Follower:
             old.flush_tallies()
         if not old or old.rollout.revision != rollout.revision:
             split = ", ".join(f"{version} {share * 100:g}%" for version, share in rollout.shares.items())
-            logger.info("Serving %s at revision %d: %s.", name, rollout.revision, split)
+            refresh = f", with refresh {number}" if (number := rollout.refreshes.live.number) else ""
+            logger.info("Serving %s at revision %d: %s%s.", name, rollout.revision, split, refresh)

@@ -214,4 +214,6 @@ def answering_version(job: Job) -> str:
 def answer(job: Job) -> wire.Answer:
     version = answering_version(job)
     order = (-job.result).argsort(kind="stable")[: job.top_k].tolist() if job.route == "rank" else None
-    return wire.Answer(job.request_id, version, job.result.tolist(), order)
+    return wire.Answer(
+        job.request_id, version, job.result.tolist(), order, job.deployment.versions[version].refresh
+    )

@@ -111,7 +111,10 @@ class Inference:
         results = job.result if job.layout == "tensors" else {SCORE: job.result}
         written = [tensors.write_tensor(name, results[name], binary) for name, binary in self._binary.items()]
         outputs = [tensor for tensor, _ in written]
-        reply = json_reply(tensors.InferResponse(job.deployment.name, version, job.request_id, outputs))
+        about = {"refresh": refresh} if (refresh := job.deployment.versions[version].refresh) else None
+        reply = json_reply(
+            tensors.InferResponse(job.deployment.name, version, job.request_id, outputs, about)
+        )
         if not any(self._binary.values()):
             return reply
         headers = (b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % len(reply.body))

@@ -13,6 +13,7 @@ from secateur_core.features.batch import Batch, batch_of_rows
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.known_answers import check_answers, sample_inputs
 from secateur_core.home.manifest import MODEL, SAMPLE, Manifest
+from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.registry import Registry
 from secateur_core.runtime import open_session
 from secateur_service.metrics import Metrics, MissTally, VersionMeters
@@ -23,11 +24,12 @@ _NOT_FINITE = "The model's outputs are not finite."
 
 
 class Ranker:
-    def __init__(self, registry: Registry, manifest: Manifest, metrics: Metrics, threads: int) -> None:
-        self.version = manifest.version
-        self.schema = registry.schema(manifest)
-        self._scorer = Scorer(self.schema, registry.file(manifest, MODEL), threads, serving=True)
-        known = manifest.known_answers
+    def __init__(
+        self, registry: Registry, manifest: Manifest, refresh: int, metrics: Metrics, threads: int
+    ) -> None:
+        self.version, self.refresh = manifest.version, refresh
+        self.schema, model, known = RefreshLog(registry).ranker(manifest, refresh)
+        self._scorer = Scorer(self.schema, model, threads, serving=True)
         check_answers(known, self._scorer.score_rows(known.rows))
         self._fixed_seconds = self._time(known.rows[:1])
         self._row_seconds = max(self._time(known.rows * 8) - self._fixed_seconds, 0) / (len(known.rows) * 8)
@@ -64,6 +66,8 @@ class Port:
 
 
 class TensorModel:
+    refresh = 0
+
     def __init__(self, registry: Registry, manifest: Manifest, metrics: Metrics, threads: int) -> None:
         self.version = manifest.version
         self._session = open_session(registry.file(manifest, MODEL), threads, serving=True)
@@ -93,6 +97,8 @@ def _port(node: NodeArg, example: np.ndarray) -> Port:
 Loaded = Ranker | TensorModel
 
 
-def load_version(registry: Registry, version: str, metrics: Metrics, threads: int) -> Loaded:
+def load_version(registry: Registry, version: str, refresh: int, metrics: Metrics, threads: int) -> Loaded:
     manifest = registry.manifest(version)
-    return (Ranker if manifest.kind == "ranker" else TensorModel)(registry, manifest, metrics, threads)
+    if manifest.kind == "ranker":
+        return Ranker(registry, manifest, refresh, metrics, threads)
+    return TensorModel(registry, manifest, metrics, threads)

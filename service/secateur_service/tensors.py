@@ -65,11 +65,12 @@ class InferRequest(Struct):
     outputs: list[WantedOutput] | None = None
 
 
-class InferResponse(Struct):
+class InferResponse(Struct, omit_defaults=True):
     model_name: str
     model_version: str
     id: str
     outputs: list[Tensor]
+    parameters: dict[str, int] | None = None
 
 
 _decode_request = msgspec.json.Decoder(InferRequest).decode

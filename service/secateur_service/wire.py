@@ -53,6 +53,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
     version: str
     scores: Annotated[list[float], Meta(description="The click probability of each row, in their order.")]
     order: Annotated[list[int] | None, Meta(description="From /v1/rank: indexes, the best first.")] = None
+    refresh: Annotated[int, Meta(description="The refresh whose weights gave the scores, if any did.")] = 0
 
 
 class Receipt(Struct, gc=False):

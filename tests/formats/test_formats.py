@@ -14,6 +14,7 @@ from secateur_core.errors import StoreError
 from secateur_core.features.scorer import Scorer
 from secateur_core.settings import load_settings
 from tests.formats.contents import SETTINGS, contents
+from tests.support.refreshing import assert_follows_a_fall_in_clicks
 
 
 def test_everything_reads_as_it_was_written(stored):
@@ -52,14 +53,13 @@ def test_a_format_from_a_later_release_is_refused_by_name(stored):
         registry.manifest("v1")
 
 
-def test_an_old_parent_is_compressed_and_each_old_version_recalibrated(stored):
+def test_an_old_parent_is_compressed_and_each_old_version_refreshed(stored):
     registry, _ = stored
-    old, rows = registry.manifests(), registry.splits(registry.manifest("v1")).valid.collect()
+    old, rows = registry.manifests(), registry.splits(registry.manifest("v1")).train.collect()
     child = jobs.compress(registry, old[0], load_settings(**SETTINGS))
     assert (child.origin, child.recipe, child.gate.passed) == ("built-in", "compact", True)
     for manifest in old:
-        moved = Scorer.from_registry(registry, jobs.recalibrate(registry, manifest, rows).version)
-        assert moved.score_frame(rows).mean() == pytest.approx(rows["__label__"].mean(), abs=1e-3)
+        assert_follows_a_fall_in_clicks(registry, manifest.version, rows)
 
 
 def test_a_module_of_format_1_is_known_as_one(stored):

@@ -49,7 +49,7 @@ class Shop(Rehearsal):
     def __init__(self, home, serve=None, start=START, **loop):
         settings = load_settings(home=str(home), compress={"budget": 0.01}, serve=serve, loop=LOOP | loop)
         super().__init__(home, settings, start)
-        self.random, self.truth = np.random.default_rng(7), TRUTH
+        self.random, self.truth, self.shock = np.random.default_rng(7), TRUTH, 0.0
         register_ranker(self.registry, table=TRUTH)
         self.log.adopt_first(self.add(blurred(0.05)))
         self.engine.refresh()
@@ -74,17 +74,30 @@ class Shop(Rehearsal):
     def tell(self, request_id, **lists):
         self.engine.feedback(msgspec.json.encode({"request_id": request_id} | lists))
 
-    def visit(self, requests=300, seconds=WINDOW, *, shown=True, clicks=True, appeal=None):
-        """Visitors who see 8 of 10 items. Returns the snapshot of a tick at the end."""
+    def visit(
+        self,
+        requests=300,
+        seconds=WINDOW,
+        *,
+        shown=True,
+        clicks=True,
+        appeal=None,
+        tiles=8,
+        only_after_a_click=0,
+    ):
+        """Visitors who see `tiles` of 10 items. Returns the snapshot of a tick at the end."""
         end = self.clock.now + seconds
         for moment in np.linspace(self.clock.now, end, requests, endpoint=False):
             self.clock.now, unit = float(moment), int(self.random.integers(100_000))
             items = self.random.integers(100, size=10)
             answer = self.ask(items.tolist(), unit % 50, unit=f"p{unit}")
-            chance = expit(self.truth[USER + unit % 50] + self.truth[ITEM + items[:8]] - 1)
-            clicked = np.flatnonzero(self.random.random(8) < chance * (appeal or {}).get(answer.version, 1))
-            if shown is True or (shown and shown(answer)):
-                self.tell(answer.request_id, shown=list(range(8)))
+            chance = expit(self.truth[USER + unit % 50] + self.truth[ITEM + items[:tiles]] - 1 + self.shock)
+            clicked = np.flatnonzero(
+                self.random.random(tiles) < chance * (appeal or {}).get(answer.version, 1)
+            )
+            silent = unit % 10 < 10 * only_after_a_click and not len(clicked)
+            if not silent and (shown is True or (shown and shown(answer))):
+                self.tell(answer.request_id, shown=list(range(tiles)))
             if clicks and len(clicked):
                 self.tell(answer.request_id, clicked=clicked.tolist())
         return self.tick(end)

@@ -16,57 +16,60 @@ from secateur_core.logs.splits import LABEL, TIME
 from tests.loop.conftest import SMALL, WORLD
 from tests.loop.shop import secateur
 
-START = WORLD.start + 28 * DAY
+START = WORLD.start + 21 * DAY
 WORDS = ("--label", "click", "--time", "timestamp", "--unit", "user")
 
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
-    """Tastes change on 29 January, and the schedule fires on 1 February. The file is not in time order."""
-    world = dataclasses.replace(WORLD, shift_at=START, shift=0.8)
+    """Tastes change on 22 January, and the schedule fires on 1 February. The file is not in time order.
+
+    Every guard is at its default.
+    """
+    world = dataclasses.replace(
+        WORLD, users=3_000, shift_at=START, shift=1.0, daily_cycle=0.3, day_shock=0.3, bot_share=0.05
+    )
     rows = (
-        Simulator(world, lambda: START + 6 * DAY)
-        .log(27_000, over=9 * DAY)
+        Simulator(world, lambda: START + 20 * DAY)
+        .log(62_500, over=25 * DAY)
         .sample(fraction=1, shuffle=True, seed=0)
     )
     rows.write_parquet(tmp_path / "log.parquet")
-    loop = {
-        "half_life": "1d",
-        "stages": [0.5],
-        "ctr_patience": "1h",
-        "ctr_floor": 0.6,
-        "calibration_limit": 0.9,
-    }
-    (tmp_path / "secateur.yaml").write_text(yaml.safe_dump(SMALL | {"loop": loop}))
+    (tmp_path / "secateur.yaml").write_text(yaml.safe_dump(SMALL))
     monkeypatch.chdir(tmp_path)
     return rows
 
 
-def test_a_backtest_re_prunes_without_looking_ahead(log, tmp_path, monkeypatch):
+def test_a_backtest_refreshes_and_re_prunes_without_looking_ahead(log, tmp_path, monkeypatch):
     leads, train = [], CandidateMaker._trained
 
-    def watched(self, splits):
+    def watched(self, splits, folder):
         newest = pl.concat([splits.train, splits.valid, splits.test]).select(pl.max(TIME)).collect().item()
         leads.append(self.registry.clock() - newest)
-        return train(self, splits)
+        return train(self, splits, folder)
 
     monkeypatch.setattr(CandidateMaker, "_trained", watched)
     result = secateur(
-        "backtest", "log.parquet", *WORDS, "--start", "2026-01-29", "--out", "out.csv", home="home"
+        "backtest", "log.parquet", *WORDS, "--start", "2026-01-22", "--out", "out.csv", home="home"
     )
-    first, *_, last = result["periods"]
+    first, second, *_, last = result["periods"]
     assert min(leads) >= 3_600
-    assert (first["start"], first["version"], first["auc"]) == ("2026-01-29", "v2", first["frozen_auc"])
+    assert (first["start"], first["version"]) == ("2026-01-22", "v2")
+    assert first["auc"] == pytest.approx(first["frozen_auc"], abs=0.01)
+    assert (second["version"], second["auc"] > second["frozen_auc"] + 0.02) == ("v2", True)
     assert last["version"] != "v2"
-    assert last["auc"] > last["frozen_auc"] + 0.05
+    assert last["auc"] > last["frozen_auc"] + 0.1
     assert last["gap_interval"][0] <= last["gap"] <= last["gap_interval"][1]
     assert "promote" in [each["action"] for each in result["decisions"]]
+    assert (result["refreshes"] >= 19, result["excluded_rows"]) == (True, 0)
 
     out, live = pl.read_csv("out.csv"), log.filter(pl.col("timestamp") >= START)
     assert out.drop("score").rows() == live.select("timestamp", "click").rows()
-    day = out.filter(pl.col("timestamp") >= START + 5 * DAY)
+    day = out.filter(pl.col("timestamp") >= START + 19 * DAY)
     assert roc_auc_score(day["click"], day["score"]) == pytest.approx(last["auc"], abs=1e-5)
-    assert (tmp_path / "backtest.html").read_text().count("<svg") == 2
+    page = (tmp_path / "backtest.html").read_text()
+    assert (page.count("<svg"), len(result["conclusion"])) == (2, 3)
+    assert page.index(" ".join(result["conclusion"])) < page.index("<svg")
     assert not (tmp_path / "home").exists()
 
 
@@ -89,6 +92,6 @@ def test_names_from_the_log_are_no_formula_in_the_scores_and_no_markup_on_the_pa
         write_scores(served, Roles(label=label, time=time), tmp_path / "out.csv")
         with (tmp_path / "out.csv").open() as file:
             assert list(csv.reader(file)) == [[*header, "score"], ["1", "1", "0.5"]]
-    page = backtest_page("Backtest of <script>.csv", [], [], 0.01)
+    page = backtest_page("Backtest of <script>.csv", [], [], [], 0.01)
     assert "&lt;script&gt;.csv" in page
     assert "<script>" not in page

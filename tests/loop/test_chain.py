@@ -44,7 +44,6 @@ def test_drift_shows_in_prometheus_and_ends_in_a_promotion(trained_home, tmp_pat
             "ctr_patience": 1,
             "ctr_floor": 0.4,
             "latency_ceiling_ms": 5_000,
-            "calibration_limit": 0.9,
             "deadline": 300,
             "cooldown": 5,
             "schedule": "0 0 29 2 *",

@@ -51,7 +51,7 @@ def test_format_1_opens(tmp_path):
 
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     registry = home_with(
-        tmp_path, {key: text.replace('"format": 1', '"format": 2') for key, text in FORMAT_1.items()}
+        tmp_path, {key: text.replace('"format": 1', '"format": 99') for key, text in FORMAT_1.items()}
     )
     for read in (
         RolloutLog(registry).latest,

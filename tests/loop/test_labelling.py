@@ -10,14 +10,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from secateur.labelling import labeller
-from secateur.labelling.checkpoint import load_checkpoint
-from secateur.labelling.exclusions import Exclusion, without
 from secateur.labelling.labelled import REQUEST, ROW, list_labelled, score_column
 from secateur.monitoring.figures import load_snapshot
-from secateur.monitoring.overview import alarms, look
+from secateur.monitoring.limits import past_limits
+from secateur.monitoring.overview import doubts, look
 from secateur.rollouts import transitions
 from secateur_core.errors import StoreError
-from secateur_core.logs.splits import LABEL, TIME
+from secateur_core.logs.splits import LABEL
 from secateur_service.engine import Engine
 from secateur_service.process import free_port
 from tests.loop.shop import LOOP, PERIOD, START, TRUTH, WINDOW, blurred, secateur
@@ -94,62 +93,6 @@ def test_stray_feedback_decides_nothing(shop):
         shop.tell(f"{request_id}?", clicked=[1])
     shop.mature()
     assert (labels(shop), shop.actions()) == ([], ["adopt", "start"])
-
-
-@pytest.mark.parametrize("feed", ["click", "shown"])
-def test_a_dead_feed_holds_decisions_and_teaches_nothing(shop, feed):
-    for _ in range(3):
-        shop.visit()
-    shop.clock.now += 13
-    died = shop.clock.now
-    shop.start(blurred(0.05, seed=2))
-    for _ in range(6):
-        snapshot = shop.visit(**{"clicks" if feed == "click" else "shown": False})
-    assert (snapshot.broken_feed, shop.actions()) == (feed, ["adopt", "start"])
-    assert f"{feed} feed looks broken" in alarms(look(shop.log, shop.settings.loop), shop.settings.loop)[0]
-    assert snapshot.comparisons[0].impressions == 0
-    assert 0.25 < snapshot.quality("v2").ctr < 0.4
-
-    mended = shop.clock.now
-    assert shop.run_ramp().incumbent == "v3"
-    usable = without(shop.labelled(), load_checkpoint(shop.registry).excluded(shop.registry))
-    assert not usable[TIME].is_between(died - WINDOW / 2, mended).any()
-    assert usable[TIME].min() == START
-
-
-@pytest.mark.parametrize("feed", ["click", "shown"])
-def test_a_feed_that_never_worked_is_noticed(shop, feed):
-    for _ in range(3):
-        snapshot = shop.visit(**{"clicks" if feed == "click" else "shown": False})
-    assert (snapshot.broken_feed, snapshot.qualities) == (feed, ())
-
-
-def test_an_operator_can_accept_a_real_fall_in_clicks(shop):
-    shop.visit()
-    for _ in range(3):
-        snapshot = shop.visit(appeal={"v2": 0.2})
-    assert snapshot.broken_feed == "click"
-    secateur(
-        "exclude", "--undo", "--from", START - WINDOW, "--to", shop.clock.now, home=shop.registry.store.home
-    )
-    for _ in range(3):
-        snapshot = shop.visit(appeal={"v2": 0.2})
-    assert (snapshot.broken_feed, snapshot.quality("v2").impressions) == (None, shop.labelled().height)
-
-
-def test_an_operator_can_accept_far_fewer_clicks_than_the_model_ever_predicted(shop):
-    for _ in range(8):
-        snapshot = shop.visit(500, appeal={"v2": 0.01})
-    assert snapshot.broken_feed == "click"
-    shop.controller.labeller.state.feed.accept([Exclusion(0, shop.clock.now, undo=True)])
-    for _ in range(3):
-        assert shop.visit(500, appeal={"v2": 0.01}).broken_feed is None
-
-
-def test_a_surge_or_a_lull_in_traffic_is_no_broken_feed(shop):
-    for requests in (100, 1_000, 5, 0, 300):
-        shop.visit(requests)
-    assert shop.mature().quality("v2").impressions == 8 * 1_405
 
 
 def test_restarts_and_crashes_count_nothing_twice_and_lose_nothing(shop, monkeypatch):
@@ -246,39 +189,44 @@ def test_an_excluded_period_leaves_the_statistics_and_can_return(shop):
     assert shop.mature().quality("v2") == whole
 
 
-def test_staleness_is_measured_against_the_first_periods_for_as_long_as_the_version_lives(shop):
-    for _ in range(7):
-        shop.visit(150, PERIOD)
-    assert shop.mature().quality("v2").drift.staleness is None
-    shop.tick(START + 100 * PERIOD)
-    shop.restart()
-    assert len(shop.controller.periods.summaries) == 7
-    for _ in range(3):
+def test_staleness_shows_against_a_model_that_is_up_to_date_and_a_bad_day_does_not(shop):
+    for level in (0, 0, 1.2, 0, -1.2, 0):
+        shop.shock = level
         snapshot = shop.visit(200, PERIOD)
-    assert snapshot.quality("v2").drift.staleness.lower < 0 < snapshot.quality("v2").drift.staleness.upper
+        assert past_limits(snapshot.quality("v2").drift, snapshot.limits) == set()
+    assert snapshot.quality("v2").drift.staleness.upper < 0.02
+    shop.restart()
     shop.truth = (TRUTH + np.roll(TRUTH, 1)) / 2**0.5
-    for _ in range(7):
+    for _ in range(11):
         snapshot = shop.visit(200, PERIOD)
     assert snapshot.quality("v2").drift.staleness.lower > 0.02
     assert snapshot.quality("v2").drift.gap.lower < 0.01
+    assert shop.actions() == ["adopt"]
+
+
+def test_the_first_periods_are_kept_for_as_long_as_the_version_lives(shop):
+    for _ in range(7):
+        shop.visit(150, PERIOD)
+    shop.tick(START + 100 * PERIOD)
+    shop.restart()
+    assert len(shop.controller.periods.summaries) == 7
 
 
 @pytest.mark.parametrize("same_parent", [True, False])
-def test_only_a_new_parent_starts_a_new_baseline(shop, same_parent):
+def test_only_a_new_parent_starts_a_new_baseline_for_feature_drift(shop, same_parent):
     for _ in range(7):
-        shop.visit(150, PERIOD)
-    shop.truth = (TRUTH + np.roll(TRUTH, 1)) / 2**0.5
+        shop.visit(30, PERIOD)
     heir = shop.add(blurred(0.05)) if same_parent else register_ranker(shop.registry, table=TRUTH).version
     shop.change(transitions.promote, heir, "operator", "A test.")
     for _ in range(5):
-        snapshot = shop.visit(200, PERIOD)
-    staleness = snapshot.quality(heir).drift.staleness
-    assert staleness.lower > 0.02 if same_parent else staleness is None
+        snapshot = shop.visit(40, PERIOD)
+    assert bool(snapshot.quality(heir).feature_drift) == same_parent
 
 
-def test_thin_traffic_gets_a_baseline_in_the_end(shop):
-    for _ in range(9):
-        shop.visit(4, PERIOD)
+def test_thin_traffic_gets_its_figures_in_the_end(shop):
+    for _ in range(4):
+        snapshot = shop.visit(4, PERIOD)
+    assert doubts(look(shop.log, shop.settings.loop)) == ["compression gap", "staleness", "calibration"]
     for _ in range(4):
         snapshot = shop.visit(60, PERIOD)
     assert snapshot.quality("v2").drift.staleness is not None

@@ -36,6 +36,7 @@ def reading(**figures):
 
 
 STALE, GAP = reading(staleness=Interval(0.05, 0.03, 0.07)), reading(gap=Interval(0.03, 0.02, 0.04))
+TOO_WIDE = reading(staleness=Interval(0.05, 0.01, 0.09))
 MISCALIBRATED = reading(calibration=Interval(-0.3, -0.4, -0.2))
 
 
@@ -58,25 +59,25 @@ def incumbent(sibling_ms=1.0):
     ("read", "due", "expected"),
     [
         (HEALTHY, False, {}),
-        (HEALTHY, True, {"refresh": True, "search": True}),
-        (STALE, False, {"refresh": True, "search": True, "stale": True}),
-        (reading(staleness=Interval(0.05, 0.01, 0.09)), False, {}),
+        (HEALTHY, True, {"retrain": True}),
+        (STALE, False, {"retrain": True, "stale": True}),
+        (TOO_WIDE, False, {}),
         (GAP, False, {"search": True, "gap": True, "sibling": 1, "max_rate": pytest.approx(0.85)}),
         (
             GAP,
             True,
-            {"refresh": True, "search": True, "gap": True, "sibling": 1, "max_rate": pytest.approx(0.85)},
+            {"retrain": True, "search": True, "gap": True, "sibling": 1, "max_rate": pytest.approx(0.85)},
         ),
-        (MISCALIBRATED, False, {"recalibrate": True}),
-        (MISCALIBRATED, True, {"refresh": True, "search": True}),
+        (MISCALIBRATED, False, {}),
+        (MISCALIBRATED, True, {"retrain": True}),
         (Reading(unknown="no answer"), False, {}),
-        (Reading(unknown="no answer"), True, {"refresh": True, "search": True, "max_rate": 0.9}),
+        (Reading(unknown="no answer"), True, {"retrain": True, "max_rate": 0.9}),
     ],
 )
 def test_the_decision_table(read, due, expected):
     plan = make_plan(read, incumbent(), LIMITS, due=due, asked=False)
     assert dataclasses.replace(plan, reason="") == Plan("", **expected)
-    assert not (read.unknown and "healthy" in plan.reason)
+    assert ("healthy" in plan.reason) == (read is HEALTHY)
 
 
 def test_a_sibling_over_the_latency_ceiling_is_not_taken():
@@ -187,6 +188,24 @@ def test_the_schedule_lets_the_jobs_own_ramp_finish_until_its_deadline(open_shop
     assert (due_after(13), due_after(15)) == (False, True)
     shop.change(transitions.promote, "v3", "controller", "It is as good.")
     assert due_after(3)
+
+
+def test_a_ramp_that_drift_began_does_not_delay_the_schedule(open_shop):
+    shop = open_shop(schedule="0 0 * * *", deadline="14d")
+    now = shop.clock.now
+    shop.change(transitions.start, shop.add(TRUTH), "job", "Stale.", shop.settings.loop, now)
+    save_run(
+        shop.registry, Run(1, now, "", refresh=True, early=True, outcome="done", finished=now, version="v3")
+    )
+    shop.clock.now += DAY
+    assert plan_if_due(shop.log, shop.log.latest(), HEALTHY, shop.settings).retrain
+
+
+def test_a_gap_does_not_wait_for_the_cooldown_unless_it_has_been_worked_on(shop):
+    for gap_of, wanted in ((None, True), ("v2", False)):
+        now = shop.clock.now
+        save_run(shop.registry, Run(1, now, "", refresh=True, gap_of=gap_of, outcome="done", finished=now))
+        assert bool(plan_if_due(shop.log, shop.log.latest(), GAP, shop.settings)) == wanted
 
 
 def test_two_runs_never_overlap(shop):

@@ -4,6 +4,7 @@ import pytest
 from secateur.monitoring.figures import Comparison, Interval, Paired
 from secateur.rollouts import transitions
 from secateur.rollouts.policy import decide
+from secateur.status.text import notes
 from secateur_core.home.rollout import split
 from secateur_core.settings.loop import DAY, LoopSettings
 from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred
@@ -144,3 +145,35 @@ def test_the_last_stage_needs_evidence_and_says_how_much(auc, ctr, day, action, 
     decision = decide(rollout, seen, settings, 0.001, day * DAY)
     assert decision.action == action
     assert words in decision.reason
+
+
+@pytest.mark.parametrize(
+    ("auc", "ctr", "action"),
+    [
+        (Interval(-0.07, -0.09, -0.05), Interval(0, -0.3, 0.3), "promote"),
+        (Interval(-0.07, -0.09, -0.05), Interval(-0.4, -0.6, -0.2), "rollback"),
+        (Interval(-0.01, -0.03, 0.0005), Interval(0, -0.3, 0.3), "expire"),
+    ],
+)
+def test_a_candidate_that_is_shown_to_be_better_does_not_expire(auc, ctr, action):
+    settings = LoopSettings(stages=(0.5,))
+    rollout = transitions.advance(
+        transitions.start(split(None, {"v1": 100}, ""), "v2", "job", "", settings, 0), "", 0
+    )
+    paired = Paired(auc, Interval(0, -0.02, 0.02))
+    seen = Comparison("v2", 8_000, 1_500, 50, pooled=paired, balanced=paired, ctr_change=ctr)
+    assert decide(rollout, seen, settings, 0.001, 15 * DAY).action == action
+    assert decide(rollout, seen, settings, 0.001, 13 * DAY).action == (
+        "rollback" if action == "rollback" else "wait"
+    )
+
+
+def test_a_bot_with_a_tenth_of_the_requests_is_named_and_blocks_no_ramp(shop):
+    shop.start(blurred(0.05, seed=2))
+    for _ in range(12):
+        for _ in range(34):
+            shop.tell(shop.ask(range(8), unit="crawler").request_id, shown=list(range(8)))
+        snapshot = shop.visit()
+    assert shop.log.latest().incumbent == "v3"
+    assert snapshot.heavy_units == {"crawler": pytest.approx(0.1, abs=0.01)}
+    assert "'crawler' has 10% of the recent impressions" in notes(snapshot)[0]

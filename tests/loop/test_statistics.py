@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from bench.loop_decisions import CANDIDATES, simulate, unpaired_impressions
+from bench.loop.decisions import CANDIDATES, simulate, unpaired_impressions
+from bench.loop.drift import sound_month, stale_fortnight
+from secateur.labelling.unit_weights import unit_weights
 from secateur.monitoring.comparison import KEPT_UNITS, sample_ratio_mismatch, smallest_hashes
-from secateur.monitoring.confidence_sequences import multiplier
+from secateur.monitoring.intervals import in_blocks, multiplier, one_look
 from secateur.monitoring.tally import GROUPS, Tally
-from secateur_core.quality.metrics import auc_estimate, standard_error
+from secateur_core.quality.metrics import auc_estimate, mean_estimate, standard_error
 
 
 def test_a_bound_holds_at_every_look_where_a_fixed_one_does_not():
@@ -48,3 +50,34 @@ def test_a_quick_subset_of_the_rollout_simulations():
     for run in runs("equal", 8):
         assert run.outcome == "promote"
         assert unpaired_impressions(run) > 20 * run.impressions
+
+
+def test_a_quick_subset_of_the_drift_simulations():
+    assert [sound_month(seed) for seed in range(3)] == [set()] * 3
+    assert all(stale_fortnight(seed)[0] for seed in range(2))
+
+
+@pytest.mark.parametrize(("day_shock", "unit_effect"), [(0, 0), (0.5, 0), (0, 1), (0.5, 1)])
+def test_an_interval_covers_the_truth_whether_days_or_units_have_something_in_common(day_shock, unit_effect):
+    random, covered, widths = np.random.default_rng(0), 0, []
+    for _ in range(300):
+        days, units = random.integers(7, size=2_000), random.integers(100, size=2_000)
+        values = (
+            random.normal(0, day_shock, 7)[days]
+            + random.normal(0, unit_effect, 100)[units]
+            + random.normal(size=2_000)
+        )
+        found = one_look(in_blocks(mean_estimate(values), days, units), 0.025)
+        covered += found.lower < 0 < found.upper
+        widths.append(found.upper - found.lower)
+    assert covered > 0.92 * 300
+    assert np.median(widths) < 5 * np.sqrt(day_shock**2 / 7 + unit_effect**2 / 100 + 1 / 2_000)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_a_unit_far_busier_than_the_rest_is_capped(seed):
+    random = np.random.default_rng(seed)
+    units = np.append(random.integers(1, 400, size=3_600), np.zeros(400, int))
+    weights = unit_weights(units)
+    assert (weights[units > 0] == 1).all()
+    assert weights[units == 0].sum() < 0.03 * weights.sum()

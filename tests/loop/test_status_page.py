@@ -68,8 +68,8 @@ def test_a_healthy_and_then_an_alarmed_home(page, shop, tmp_path):
         assert all(each.startswith((url, "data:")) for each in fetched)
 
         shop.truth = blurred(1.0) / 1.5 - 0.1
-        for _ in range(7):
-            shop.visit(120, PERIOD)
+        for _ in range(12):
+            shop.visit(300, PERIOD)
         shop.change(lambda current: transitions.pause(current, 0).model_copy(update={"reason": HOSTILE}))
         snapshot = load_snapshot(shop.registry)
         renamed = msgspec.structs.replace(snapshot.qualities[0], unseen_rate={HOSTILE: 0.5})

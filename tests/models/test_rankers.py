@@ -17,7 +17,6 @@ from secateur import Feature, InputError
 from secateur.cli.main import app
 from secateur.simulator import Simulator, World
 from secateur_compress import jobs
-from secateur_compress.jobs import recalibrate
 from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module.features import vocabularies_in
 from secateur_compress.parents.module.rankers import new_ranker
@@ -29,6 +28,7 @@ from secateur_core.logs.splits import LABEL, UNIT, WEIGHT
 from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
 from tests.models import zoo
+from tests.support.refreshing import assert_follows_a_fall_in_clicks
 from tests.support.servers import service
 
 TASK = "tests.models.zoo:ranker"
@@ -159,7 +159,7 @@ def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(regi
         old, **{name: getattr(old, name).with_columns(renamed) for name in ("train", "valid", "test")}
     )
     settings = load_settings(task=TASK, compress={"rate": 0.5, "budget": 0.02, "effort": 0.2})
-    fresh = jobs.refresh_parent(registry, parent, new, settings)
+    fresh = jobs.retrain_parent(registry, parent, new, settings)
 
     ids = vocabularies_in(
         registry.schema(fresh), Weights.read(registry.file(fresh, WEIGHTS)).extras["indices"]
@@ -174,21 +174,9 @@ def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(regi
     assert child.gate.passed and child.parent == fresh.version and child.figures.size_ratio > 1.3
 
 
-def test_recalibration_meets_the_click_rate_and_keeps_the_order(registry):
-    child = registry.manifest("v2")
-    rows = (
-        registry.splits(child)
-        .test.with_columns((1 - 0.7 * pl.col(LABEL)).cast(pl.Float32).alias(WEIGHT))
-        .collect()
-    )
-    before, after = (
-        Scorer.from_registry(registry, version).score_frame(rows)
-        for version in ("v2", recalibrate(registry, child, rows).version)
-    )
-    assert np.average(after, weights=rows[WEIGHT]) == pytest.approx(
-        np.average(rows[LABEL], weights=rows[WEIGHT]), rel=1e-3
-    )
-    assert np.corrcoef(logit(before), logit(after))[0, 1] > 0.99999
+def test_a_modules_child_and_its_parent_are_refreshed(registry):
+    rows = registry.splits(registry.manifest("v2")).train.collect()
+    assert_follows_a_fall_in_clicks(registry, "v2", rows)
 
 
 @pytest.mark.parametrize(

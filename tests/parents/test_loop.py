@@ -17,6 +17,7 @@ from secateur_core.quality.metrics import auc
 from secateur_core.settings import load_settings
 from tests.loop.shop import secateur
 from tests.parents import theirs
+from tests.support.refreshing import assert_follows_a_fall_in_clicks
 from tests.support.servers import service
 
 
@@ -95,10 +96,6 @@ def test_an_onnx_file_and_its_child_share_the_traffic(log, tmp_path):
         np.testing.assert_allclose(answer["scores"], expected[answer["version"]], atol=1e-5)
 
     registry = Registry(Store(shutil.copytree(home, tmp_path / "copy")))
-    rare = registry.splits(registry.manifest("v1")).valid.collect()
-    rare = rare.filter((pl.col("__label__") == 0) | (pl.int_range(pl.len()) % 2 == 0))
-    moved = jobs.recalibrate(registry, jobs.recalibrate(registry, registry.manifest("v1"), rare[:300]), rare)
-    secateur("export", moved.version, "moved", home=registry.store.home)
-    assert library.Scorer("moved").score(rare).mean() == pytest.approx(rare["__label__"].mean(), abs=1e-3)
+    assert_follows_a_fall_in_clicks(registry, "v1", registry.splits(registry.manifest("v1")).train.collect())
     with pytest.raises(InputError, match="this parent is none"):
         jobs.compress(registry, registry.manifest("v1"), load_settings(compress={"recipe": "prune"}))

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 import secateur
 from secateur.simulator import Simulator, World
 from secateur.upkeep.fresh_rows import load_fresh_splits
-from secateur_compress.jobs import compress, recalibrate, train_parent
+from secateur_compress.jobs import compress, train_parent
 from secateur_compress.parents.kinds import open_parent
 from secateur_compress.pipeline.workers import open_workers
 from secateur_compress.teaching import lessons
@@ -18,7 +18,6 @@ from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
 from secateur_core.home.store import Store
-from secateur_core.logs.splits import LABEL
 from secateur_core.logs.splitting import load_splits
 from secateur_core.quality.metrics import auc
 from tests.ranking.small import quick_settings, shop_log
@@ -100,19 +99,6 @@ def test_a_fixed_rate_removes_that_share_and_keeps_the_columns_asked_for(registr
     assert "browser" in columns_read(registry, child)
     with pytest.raises(InputError, match="'brwoser'"):
         compress(registry, registry.manifest("v1"), quick_settings(compress={"keep": ["brwoser"]}))
-
-
-def test_recalibrating_moves_the_mean_and_keeps_the_order(registry):
-    child = registry.manifest("v2")
-    rows = registry.splits(child).valid.collect()
-    rows = rows.filter((pl.col(LABEL) == 0) | (pl.int_range(pl.len()) % 2 == 0))
-    moved = recalibrate(registry, child, rows)
-    before, after = (
-        Scorer.from_registry(registry, each.version).score_frame(rows) for each in (child, moved)
-    )
-    assert moved.parent == "v1"
-    assert after.mean() == pytest.approx(rows[LABEL].mean(), abs=1e-4)
-    assert np.diff(after[np.argsort(before)]).min() > -1e-6
 
 
 def test_a_new_log_holds_out_no_row_that_the_parent_trained_on(compressed, tmp_path):

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 import torch
 
-from secateur_compress.learning.calibration import recalibrated_graph
 from secateur_compress.learning.network import Layout, Shape
 from secateur_compress.learning.row_optimiser import RowOptimiser
 from secateur_compress.learning.schemas import fit_schema
@@ -70,17 +69,6 @@ def assert_same_logits(one, other, tolerance=1e-4):
 def test_storing_changes_no_score(arch, tmp_path):
     save(parent := random_parent(arch), tmp_path / "weights")
     assert_same_logits(parent, load(None, tmp_path / "weights"), 0)
-
-
-def test_a_graph_is_recalibrated_as_its_network_is_and_does_not_grow():
-    student = random_student()
-    model, sizes = lowering.lower(student), []
-    for line in ((1.5, -0.5), (0.7, 0.2)):
-        student.recalibrate(*line)
-        sizes.append(len(recalibrated_graph(model, *line).graph.node))
-    found = open_session(model.SerializeToString()).run(None, {"ids": IDS.numpy()})[0]
-    np.testing.assert_allclose(found, student(IDS).sigmoid().detach(), atol=1e-5)
-    assert sizes[0] == sizes[1]
 
 
 def test_one_gradient_foretells_what_cutting_each_field_does():

@@ -12,7 +12,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from secateur_compress.learning.calibration import followed_by
 from secateur_compress.learning.network import Network, Shape
 from secateur_core.errors import DamagedFile, InputError
 from secateur_core.files import replacing
@@ -55,13 +54,6 @@ class Weights:
         network = build(self.header.shape)
         network.load_state_dict(self.tensors)
         return network.eval()
-
-    def recalibrated(self, slope: float, shift: float) -> "Weights":
-        """A ranker's, with one more line applied to its logits."""
-        tensors, extras = dict(self.tensors), dict(self.extras)
-        holder = extras if "calibration" in extras else tensors
-        holder["calibration"] = followed_by(holder["calibration"], slope, shift)
-        return Weights(self.header, tensors, extras)
 
     def write(self, path: str | Path) -> None:
         stored = {_EXTRA + name: tensor.cpu().contiguous() for name, tensor in self.extras.items()}

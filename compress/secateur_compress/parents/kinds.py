@@ -1,8 +1,9 @@
-"""The one place that tells the stored kinds of parent apart: to open one, and to refresh it."""
+"""The one place that tells the stored kinds of parent apart: to open one, and to train it again."""
 
 from pathlib import Path
 
 from secateur_compress.parents.built_in.parent import BuiltInParent, train_built_in
+from secateur_compress.parents.built_in.training import Regimen
 from secateur_compress.parents.module.parent import stored_module_parent, trained_on_further
 from secateur_compress.parents.module.task import Task, load_task
 from secateur_compress.parents.onnx_file.parent import OnnxParent
@@ -37,7 +38,7 @@ def open_parent(
     return parent
 
 
-def refreshed_parent(
+def retrained_parent(
     registry: Registry, manifest: Manifest, settings: Settings, folder: Path, splits: Splits
 ) -> Parent:
     """A rival to a dense version that has learnt from new rows.
@@ -46,7 +47,9 @@ def refreshed_parent(
     cannot train a file, a function or a column.
     """
     if manifest.origin != "module":
-        return train_built_in(splits, settings.train, folder)
+        # Judged on later rows, a ranker is at its best within a few epochs, and the rest is noise.
+        regimen = Regimen(patience=2, least_gain=settings.compress.budget_for("auc") / 4)
+        return train_built_in(splits, settings.train, folder, regimen)
     registry.copy_files(manifest, VERSION_FILES, folder)
     return trained_on_further(_task_of(manifest, settings), manifest, splits, settings, folder)
 

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from secateur_compress.learning.calibration import logits_of
 from secateur_compress.learning.cores import on_separate_cores
 from secateur_compress.learning.network import Encoded
 from secateur_compress.learning.rows import HeldOut
@@ -19,6 +18,7 @@ from secateur_core.console import progress
 from secateur_core.features.encoder import Encoder, Inputs
 from secateur_core.features.schema import IDS, Schema
 from secateur_core.logs.splits import WEIGHT
+from secateur_core.quality.metrics import logits_of
 from secateur_core.settings import Settings
 
 MOST_REAL_ROWS, MOST_REAL_CELLS = 4_000_000, 60_000_000

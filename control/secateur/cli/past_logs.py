@@ -77,16 +77,23 @@ def backtest(
     periods = backtest_periods.periods(outcome.served)
     if out:
         backtest_periods.write_scores(outcome.served, log.roles, out)
+    budget_used = settings.compress.budget_for("auc")
+    conclusion = backtest_periods.conclusion(periods, outcome, budget_used)
     page = backtest_page(
-        f"Backtest of {Path(data).name}", periods, outcome.decisions, settings.compress.budget_for("auc")
+        f"Backtest of {Path(data).name}", conclusion, periods, outcome.decisions, budget_used
     )
     report.write_text(page, encoding="utf-8")
     result = {
+        "conclusion": conclusion,
+        "refreshes": outcome.refreshes,
+        "excluded_rows": outcome.excluded_rows,
         "periods": [dataclasses.asdict(period) for period in periods],
         "decisions": [each.model_dump(mode="json", include=DECISION_FIELDS) for each in outcome.decisions],
         "report": str(report),
     }
-    answer(as_json, result, f"{backtest_periods.as_text(periods)}\nDrawn in {report}")
+    answer(
+        as_json, result, "\n".join([*conclusion, "", backtest_periods.as_text(periods), f"Drawn in {report}"])
+    )
 
 
 @app.command()

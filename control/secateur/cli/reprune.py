@@ -1,4 +1,4 @@
-"""`reprune`, and the commands that decide which rows it learns from."""
+"""`refresh` and `reprune`, and the commands that decide which rows they learn from."""
 
 from typing import Annotated
 
@@ -25,9 +25,35 @@ app = typer.Typer()
 
 
 @app.command()
+def refresh(home: Home = None, name: Name = None, as_json: Json = False) -> None:
+    """Let the live model learn the newest labels now. It keeps its version, and a rollback undoes it."""
+    from secateur.upkeep.refresh.job import refresh_now
+
+    settings, registry = open_home(home, name)
+    if (made := refresh_now(registry, settings.loop)) is None:
+        text = (
+            "No labelled row is new. They come from the controller, once their attribution window has "
+            "closed, and from `ingest`."
+        )
+        answer(as_json, {"outcome": "skipped", "refresh": None, "rows": 0, "versions": []}, text)
+    else:
+        result = {
+            "outcome": "done",
+            "refresh": made.number,
+            "rows": made.rows,
+            "versions": list(made.versions),
+        }
+        answer(
+            as_json,
+            result,
+            f"Refresh {made.number} is live: {', '.join(made.versions)} have learnt {made.rows:,} new rows.",
+        )
+
+
+@app.command()
 def reprune(
     prometheus: Prometheus = None,
-    parent: Annotated[str | None, typer.Option(help="A dense version to use, in place of a refresh.")] = None,
+    parent: Annotated[str | None, typer.Option(help="A dense version to use, in place of a new one.")] = None,
     if_due: Annotated[
         bool, typer.Option("--if-due", help="Only if the schedule or drift calls for it.")
     ] = False,
@@ -36,7 +62,7 @@ def reprune(
     name: Name = None,
     as_json: Json = False,
 ) -> None:
-    """Run the re-prune job once: read the drift, refresh, search again, and start a rollout."""
+    """Run the re-prune job once: read the drift, train, search again, and start a rollout."""
     import msgspec
 
     from secateur.upkeep import reprune as job
@@ -60,7 +86,7 @@ def ingest(
     name: Name = None,
     as_json: Json = False,
 ) -> None:
-    """Add labelled rows from a warehouse to what the next re-prune trains on."""
+    """Add labelled rows from a warehouse to what the next refresh and re-prune learn from."""
     from secateur.upkeep import training_rows
     from secateur_core.home.rollout import RolloutLog
     from secateur_core.logs.log import read_log

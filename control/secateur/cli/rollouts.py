@@ -166,7 +166,7 @@ def promote(
 
 @rollout_app.command()
 def rollback(home: Home = None, name: Name = None, as_json: Json = False) -> None:
-    """End the present trial, or without one return to the incumbent before this one."""
+    """End the present trial; or else undo the last refresh; or else return to the incumbent before."""
     from secateur.rollouts import transitions
 
     _change(open_home(home, name)[1], as_json, transitions.rollback)

@@ -1,4 +1,4 @@
-"""One model's controller: label what has matured, measure, and move the rollout."""
+"""One model's controller: label what has matured, measure, move the rollout, and refresh."""
 
 import math
 from collections.abc import Callable
@@ -7,22 +7,26 @@ import msgspec
 import numpy as np
 
 from secateur.labelling.catalogue import Catalogue
+from secateur.labelling.feed import Outage
 from secateur.labelling.labeller import Labeller
-from secateur.monitoring.comparison import Experiment, compare, smallest_hashes
+from secateur.monitoring.comparison import Experiment, compare, smallest_hashes, tallies_by_period
 from secateur.monitoring.figures import (
     Comparison,
     PeriodQuality,
     Quality,
+    RefreshEffect,
     Snapshot,
     load_snapshot,
     save_snapshot,
 )
 from secateur.monitoring.limits import budget_of, limits_of
-from secateur.monitoring.live_quality import RECENT_PERIODS, assess
+from secateur.monitoring.live_quality import assess
 from secateur.monitoring.periods import PeriodSummaries
-from secateur.monitoring.summary import Summary
+from secateur.monitoring.refresh_effect import refresh_effect
+from secateur.monitoring.summary import Summary, heavy_units
 from secateur.rollouts import transitions
-from secateur.rollouts.policy import Decision, carry_out, decide
+from secateur.rollouts.policy import Decision, carry_out, decide, refresh_harm
+from secateur.upkeep.refresh.job import Refresher
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import BUCKETS, Rollout
 from secateur_core.settings import Settings
@@ -40,6 +44,7 @@ class Controller:
         self.catalogue = Catalogue(registry)
         self.labeller = Labeller(self.catalogue, settings.loop, before_commit)
         self.periods = PeriodSummaries(self.catalogue, settings.loop)
+        self.refresher = Refresher(self.catalogue, settings.loop)
         earlier = load_snapshot(registry)
         self._history = list(earlier.history) if earlier else []
 
@@ -54,50 +59,61 @@ class Controller:
             state.labelled_until, state.excluded(self.registry), {*rollout.shares, *rollout.previous}
         )
         self._redraw(rollout, changed)
-        now, broken_feed = self.registry.clock(), state.feed.broken_at(state.labelled_until)
-        comparisons, decision = self._compare(rollout), None
-        if rollout.ramp:
-            budget = budget_of(self.settings, self.catalogue.manifest(rollout.incumbent))
-            seen = comparisons[rollout.ramp.candidate]
-            decision = decide(rollout, seen, self.settings.loop, budget, now, broken_feed)
-            revised = carry_out(rollout, decision, seen, now)
-        else:
-            revised = self._adjust_holdback(rollout)
+        outage, recent = state.feed.broken_at(state.labelled_until), self.periods.recent(state.labelled_until)
+        comparisons, effect = self._compare(rollout), refresh_effect(rollout, recent)
+        revised, decision = self._decide(rollout, comparisons, effect, outage.feed if outage else None)
         # If an operator got in first, the next tick starts from their revision.
         if revised and (committed := self.catalogue.log.commit(revised, rollout)):
             rollout, comparisons, decision = committed, self._compare(committed), None
-        snapshot = self._snapshot(rollout, comparisons, decision, broken_feed)
+        latest = self.refresher.keep_up(rollout, state) or rollout
+        if latest.revision == rollout.revision + 1:
+            rollout = latest
+        if not effect or effect.number != rollout.refresh_of(rollout.incumbent) or revised:
+            effect = refresh_effect(rollout, recent)
+        snapshot = self._snapshot(rollout, comparisons, decision, outage, effect, recent)
         save_snapshot(self.registry, snapshot)
         return snapshot
+
+    def _decide(
+        self,
+        rollout: Rollout,
+        comparisons: dict[str, Comparison],
+        effect: RefreshEffect | None,
+        broken_feed: str | None,
+    ) -> tuple[Rollout | None, Decision | None]:
+        loop, now = self.settings.loop, self.registry.clock()
+        budget = budget_of(self.settings, self.catalogue.manifest(rollout.incumbent))
+        if effect and (harm := refresh_harm(effect, loop, budget)):
+            evidence = {"evidence": msgspec.to_builtins(effect)}
+            return transitions.fall_back(rollout, harm).model_copy(update=evidence), None
+        if not rollout.ramp:
+            return self._adjust_holdback(rollout), None
+        seen = comparisons[rollout.ramp.candidate]
+        decision = decide(rollout, seen, loop, budget, now, broken_feed)
+        return carry_out(rollout, decision, seen, now), decision
 
     def _compare(self, rollout: Rollout) -> dict[str, Comparison]:
         if not rollout.rivals:
             return {}
         summaries, health = self.periods.summaries.values(), self.labeller.state.health
+        versions = {rollout.incumbent, *rollout.rivals}
         during = (
-            Summary(
-                {
-                    cell: tally
-                    for cell, tally in each.tallies.items()
-                    if cell.arms_revision >= rollout.salt_revision
-                }
-            )
+            {
+                cell: tally
+                for cell, tally in each.tallies.items()
+                if cell.arms_revision >= rollout.salt_revision and versions.issuperset(cell.pair)
+            }
             for each in summaries
         )
-        units = {
-            arm: smallest_hashes(*kept)
-            for arm in rollout.shares
-            if (
-                kept := [
-                    each.units[key]
-                    for each in summaries
-                    if (key := (rollout.arms_revision, arm)) in each.units
-                ]
-            )
+        keys = {arm: (rollout.arms_revision, arm) for arm in rollout.shares}
+        kept = {
+            arm: [each.units[key] for each in summaries if key in each.units] for arm, key in keys.items()
         }
         counted = health.arms if health.salt_revision == rollout.salt_revision else {}
         seen = Experiment(
-            sum(during, Summary()).tallies, units, {arm: np.array(counts) for arm, counts in counted.items()}
+            tallies_by_period([period for period in during if period]),
+            {arm: smallest_hashes(*hashes) for arm, hashes in kept.items() if hashes},
+            {arm: np.array(counts) for arm, counts in counted.items()},
         )
         return {rival: compare(rival, rollout, seen) for rival in rollout.rivals}
 
@@ -112,10 +128,19 @@ class Controller:
             return None
         return transitions.hold_back(rollout, parent if wanted else None, wanted)
 
-    def _assess(self, rollout: Rollout, versions: set[str], newest: int, span: int) -> list[Quality]:
+    def _assess(
+        self, rollout: Rollout, versions: set[str], newest: int, alone: bool = False
+    ) -> list[Quality]:
         parent, elders = self.catalogue.dense_version, self.catalogue.elders
         found = (
-            assess(version, parent(version), elders(version, rollout), self.periods.summaries, newest, span)
+            assess(
+                version,
+                parent(version),
+                elders(version, rollout),
+                self.periods.summaries,
+                newest,
+                alone=alone,
+            )
             for version in sorted(versions, key=lambda version: int(version[1:]))
         )
         return [quality for quality in found if quality]
@@ -129,14 +154,8 @@ class Controller:
             if oldest < number(point.start) and number(point.start) not in changed
         ]
         for period in changed & summaries.keys():
-            qualities = self._assess(rollout, set(summaries[period].latencies), period, 1)
-            points += [
-                PeriodQuality(
-                    period * self.periods.seconds,
-                    msgspec.structs.replace(each, feature_drift={}, unseen_rate={}),
-                )
-                for each in qualities
-            ]
+            qualities = self._assess(rollout, set(summaries[period].latencies), period, alone=True)
+            points += [PeriodQuality(period * self.periods.seconds, each) for each in qualities]
         self._history = sorted(points, key=lambda point: point.start)
 
     def _snapshot(
@@ -144,7 +163,9 @@ class Controller:
         rollout: Rollout,
         comparisons: dict[str, Comparison],
         decision: Decision | None,
-        broken_feed: str | None,
+        outage: Outage | None,
+        effect: RefreshEffect | None,
+        recent: list[Summary],
     ) -> Snapshot:
         state, now = self.labeller.state, self.registry.clock()
         used = {*rollout.shares, *rollout.rivals, *map(self.catalogue.dense_version, rollout.shares)}
@@ -158,15 +179,17 @@ class Controller:
             lag=max(now - self.settings.loop.attribution_window - state.labelled_until, 0.0),
             limits=limits_of(self.settings, self.catalogue.manifest(rollout.incumbent)),
             qualities=tuple(
-                self._assess(
-                    rollout, set(rollout.shares), self.periods.number(state.labelled_until), RECENT_PERIODS
-                )
+                self._assess(rollout, set(rollout.shares), self.periods.number(state.labelled_until))
             ),
             comparisons=tuple(comparisons.values()),
             history=tuple(self._history),
             totals={version: msgspec.structs.replace(totals) for version, totals in state.totals.items()},
             ignored_feedback=dict(state.ignored_feedback),
-            broken_feed=broken_feed,
+            broken_feed=outage.feed if outage else None,
+            odd_column=outage.column if outage else None,
+            refresh=effect,
+            refresh_problem=self.refresher.problem,
+            heavy_units=heavy_units(recent),
             outlook=decision.reason if decision else "",
             awaiting_approval=decision is not None and decision.action == "ask",
             problems=tuple(problems),

@@ -1,4 +1,4 @@
-"""The revisions and versions that the journal refers to, read once."""
+"""The revisions, versions and refreshes that the journal refers to, read once."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -6,9 +6,12 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from secateur.labelling.odd_values import UsualValues, usual_values
+from secateur.upkeep.refresh.learners import Learners
 from secateur_core.errors import SecateurError, StoreError
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
+from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Rollout, RolloutLog
 
@@ -23,11 +26,23 @@ class Catalogue:
         self.manifest = lru_cache(64)(registry.manifest)
         self.schema = lru_cache(12)(lambda version: registry.schema(self.manifest(version)))
         self.scorer = lru_cache(12)(lambda version: Scorer.from_registry(registry, version))
+        self.refreshes, self.learners = RefreshLog(registry), Learners(registry)
+        self.refresh = lru_cache(64)(self.refreshes.read)
+        self._refreshed = lru_cache(10)(
+            lambda version, refresh: Scorer.from_registry(registry, version, refresh=refresh)
+        )
+        self.usual_values = lru_cache(12)(self._usual_values)
 
     def _revision(self, number: int) -> Rollout:
         if rollout := self.log.revision(number):
             return rollout
         raise StoreError(f"The journal names revision {number} of the rollout, which is missing.")
+
+    def _usual_values(self, version: str) -> dict[str, UsualValues]:
+        """Nothing is known of a version whose training rows are not stored, or cannot be read."""
+        with suppress(SecateurError):
+            return usual_values(self.registry.splits(self.manifest(version)))
+        return {}
 
     def dense_version(self, version: str) -> str:
         return self.manifest(version).dense_version
@@ -41,10 +56,13 @@ class Catalogue:
                     found.append(earlier)
         return found
 
-    def score(self, version: str, features: pl.DataFrame) -> np.ndarray | None:
+    def refreshed(self, version: str, refresh: int) -> Scorer:
+        return self._refreshed(version, refresh) if refresh else self.scorer(version)
+
+    def score(self, version: str, features: pl.DataFrame, refresh: int = 0) -> np.ndarray | None:
         """None if the version cannot be loaded: the rows are labelled all the same, without its scores."""
         try:
-            scorer = self.scorer(version)
+            scorer = self.refreshed(version, refresh)
             scores = scorer.score_frame(conform(features, scorer.schema.columns))
         except SecateurError as error:
             self.problems[version] = f"{version} cannot be scored: {error}"

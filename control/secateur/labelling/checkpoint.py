@@ -2,11 +2,12 @@
 
 import msgspec
 
-from secateur.labelling.exclusions import Span, excluded_spans, list_exclusions
+from secateur.labelling.exclusions import excluded_spans, list_exclusions
 from secateur.labelling.feed import FeedWatch
 from secateur.labelling.labelled import list_labelled
 from secateur.monitoring.documents import load_cached
 from secateur.monitoring.figures import Totals
+from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
 
 FORMAT = 1

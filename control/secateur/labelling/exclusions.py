@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from secateur.monitoring.documents import load
+from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
 
 if TYPE_CHECKING:
     import polars as pl
 
 FORMAT = 1
-
-Span = tuple[float, float]
-"""From the first time up to but not including the second."""
 
 
 class Exclusion(msgspec.Struct, frozen=True):
@@ -51,6 +49,10 @@ def excluded_spans(outages: Sequence[Span], exclusions: Sequence[Exclusion]) -> 
         else:
             spans.append((entry.start, entry.end))
     return sorted(spans)
+
+
+def clipped(spans: Sequence[Span], until: float) -> tuple[Span, ...]:
+    return tuple(sorted((start, min(end, until)) for start, end in spans if start < until))
 
 
 def without(rows: "pl.DataFrame", spans: Sequence[Span]) -> "pl.DataFrame":

@@ -15,7 +15,11 @@ from secateur.labelling.labelled import (
     UNIT_HASH,
     hash_units,
     score_column,
+    unrefreshed,
+    up_to_date,
 )
+from secateur_core.features.conform import conform
+from secateur_core.home.refreshes import Span
 from secateur_core.home.rollout import Rollout
 from secateur_core.journal.reader import scored_rows
 from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
@@ -47,39 +51,80 @@ def label_rows(
         LATENCY: known["latency"].cast(pl.Float32),
     }
     scores = {
-        score_column(version): _scores(version, arms, known, features, catalogue)
+        version: _scores(version, rollout.refresh_of(version), arms, known, features, catalogue)
         for version, arms in _arms_by_scorer(rollout, catalogue).items()
     }
-    return features.with_columns(**about, **scores)
+    for arm in rollout.shares:
+        scores |= _yardsticks(
+            arm, rollout, scores[arm], (known["assigned"] == arm).to_numpy(), features, catalogue
+        )
+    columns = {score_column(name): pl.Series(values, nan_to_null=True) for name, values in scores.items()}
+    return features.with_columns(**about, **columns)
 
 
-def pairs_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[tuple[str, str]]:
-    """The pairs of versions that are compared on an arm's rows."""
+def compared_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[str]:
+    """The versions that score an arm's rows, its own first. None is judged while only one side is
+    refreshed."""
     others = rollout.rivals if arm == rollout.incumbent else (rollout.incumbent,)
-    return [(arm, other) for other in dict.fromkeys((arm, catalogue.dense_version(arm), *others))]
+    versions = dict.fromkeys((arm, catalogue.dense_version(arm), *others))
+    return [version for version in versions if rollout.refresh_of(version) == rollout.refresh_of(arm)]
 
 
 def _arms_by_scorer(rollout: Rollout, catalogue: Catalogue) -> dict[str, list[str]]:
     arms: dict[str, list[str]] = {}
     for arm in rollout.shares:
-        for _, scorer in pairs_on(arm, rollout, catalogue):
+        for scorer in compared_on(arm, rollout, catalogue):
             arms.setdefault(scorer, []).append(arm)
     return arms
 
 
 def _scores(
-    version: str, arms: list[str], known: pl.DataFrame, features: pl.DataFrame, catalogue: Catalogue
-) -> pl.Series:
+    version: str,
+    refresh: int,
+    arms: list[str],
+    known: pl.DataFrame,
+    features: pl.DataFrame,
+    catalogue: Catalogue,
+) -> np.ndarray:
     """What the version answered where it did, and what it would have answered on the arms' other rows."""
     answered = (known["version"] == version).to_numpy()
     scores = np.where(answered, known["score"].to_numpy(), np.float32("nan"))
     missing = known["assigned"].is_in(arms).to_numpy() & ~answered
-    if missing.any() and (computed := catalogue.score(version, features.filter(missing))) is not None:
+    if (
+        missing.any()
+        and (computed := catalogue.score(version, features.filter(missing), refresh)) is not None
+    ):
         scores[missing] = computed
-    return pl.Series(scores, nan_to_null=True)
+    return scores
 
 
-def top_k_agreement(requests: pl.DataFrame, version: str, catalogue: Catalogue) -> float | None:
+def _yardsticks(
+    arm: str,
+    rollout: Rollout,
+    served: np.ndarray,
+    in_arm: np.ndarray,
+    features: pl.DataFrame,
+    catalogue: Catalogue,
+) -> dict[str, np.ndarray]:
+    """On the arm's rows: its version's scores without the refresh, and with all that has been learnt so
+    far."""
+    rows, found = features.filter(in_arm), {}
+    own = catalogue.score(arm, rows) if rollout.refresh_of(arm) and rows.height else served[in_arm]
+    if own is None or not rows.height or np.isnan(own).any():
+        return {}
+    if rollout.refresh_of(arm):
+        found[unrefreshed(arm)] = own
+    if pupil := catalogue.learners.get(arm):
+        found[up_to_date(arm)] = pupil.learner.up_to_date(conform(rows, catalogue.schema(arm).columns), own)
+    spread = {name: np.full(len(in_arm), np.nan, np.float32) for name in found}
+    for name, scores in found.items():
+        spread[name][in_arm] = scores
+    return spread
+
+
+def top_k_agreement(
+    requests: pl.DataFrame, version: str, rollout: Rollout, catalogue: Catalogue
+) -> float | None:
     """Of the k rows that the version ranked highest, the share that its parent also would have.
 
     k is the request's `impressions`. Every row of a request has to be scored for this, so it takes a sample.
@@ -91,7 +136,8 @@ def top_k_agreement(requests: pl.DataFrame, version: str, catalogue: Catalogue) 
     if chosen.is_empty():
         return None
     known, features = scored_rows(chosen, catalogue.schema(version).columns)
-    dense = catalogue.score(catalogue.dense_version(version), features)
+    parent = catalogue.dense_version(version)
+    dense = catalogue.score(parent, features, rollout.refresh_of(parent))
     if dense is None:
         return None
     ours, theirs = (
@@ -109,7 +155,7 @@ def witness(rollout: Rollout) -> str:
     )
 
 
-def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[float, float, Counts]]:
+def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[Span, Counts]]:
     """For each slot of time: its first and last request, and its counts. No single unit weighs much."""
     slotted = requests.with_columns(slot=pl.col("time") // slot, unit=unit_of(requests))
     weight = (_REQUESTS_OF_A_UNIT / pl.len().over("slot", "unit")).clip(upper_bound=1)
@@ -119,6 +165,10 @@ def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[float, float,
         "clicked": pl.col("clicks") > 0,
         "clicks": pl.col("clicks"),
         "predicted": pl.col("predicted"),
+        "impressions": pl.col("impressions"),
+        "unclicked": (pl.col("shown") > 0) & (pl.col("clicks") == 0),
+        "predicted_unclicked": pl.col("predicted_unclicked"),
+        "odd": pl.col("odd"),
     }
     slots = (
         slotted.with_columns(weight=weight)
@@ -129,4 +179,4 @@ def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[float, float,
             *((pl.col("weight") * value).sum().alias(name) for name, value in counted.items()),
         )
     )
-    return [(first, last, Counts(*counts)) for _, first, last, *counts in slots.sort("slot").iter_rows()]
+    return [((first, last), Counts(*counts)) for _, first, last, *counts in slots.sort("slot").iter_rows()]

@@ -30,6 +30,15 @@ def score_column(version: str) -> str:
     return f"__score_{version}__"
 
 
+def unrefreshed(version: str) -> str:
+    """Like `up_to_date`, it names scores that stand beside a version's in a file and in the statistics."""
+    return f"{version}_unrefreshed"
+
+
+def up_to_date(version: str) -> str:
+    return f"{version}_up_to_date"
+
+
 def hash_units(units: pl.Series) -> pl.Series:
     """A hash that, unlike that of polars, is the same in every release."""
     distinct = units.unique()

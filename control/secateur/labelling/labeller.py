@@ -26,10 +26,13 @@ from secateur.labelling.labelled import (
     score_column,
     write_labelled,
 )
+from secateur.labelling.odd_values import oddest_column
 from secateur.labelling.pending_feedback import REMEMBERED_WINDOWS, PendingFeedback
+from secateur.labelling.unit_weights import unit_weights
 from secateur.monitoring.figures import Totals
 from secateur.monitoring.tally import GROUPS
 from secateur_core.errors import DamagedFile
+from secateur_core.home.rollout import Rollout
 from secateur_core.journal.reader import read_bytes, read_segment
 from secateur_core.journal.segments import Segment, completeness, list_segments, recover
 from secateur_core.logs.splits import TIME
@@ -111,13 +114,15 @@ class Labeller:
             if rollout.salt_revision > self.state.health.salt_revision:
                 self.state.health = Health(rollout.salt_revision)
             if rollout.salt_revision == self.state.health.salt_revision and len(rollout.arms) > 1:
-                groups = (hash_units(unit_of(rows)).to_numpy() % GROUPS).astype(np.intp)
+                hashes = hash_units(unit_of(rows)).to_numpy()
+                groups, weights = (hashes % GROUPS).astype(np.intp), unit_weights(hashes)
                 failed, slow = (
                     rows["error"].is_not_null(),
                     rows["latency"] > self.settings.latency_ceiling_ms / 1000,
                 )
                 counts = [
-                    np.bincount(groups, kind, GROUPS) for kind in (None, failed.to_numpy(), slow.to_numpy())
+                    np.bincount(groups, weights * kind, GROUPS)
+                    for kind in (1, failed.to_numpy(), slow.to_numpy())
                 ]
                 arms = self.state.health.arms
                 arms[arm] = np.add(arms.get(arm, 0.0), counts).tolist()
@@ -173,17 +178,23 @@ class Labeller:
         listed = picks.group_by("request_id").agg(
             impressions=pl.len(), shown=pl.sum("shown"), clicks=pl.sum("clicked")
         )
-        predicted = rows.group_by(request_id=REQUEST).agg(predicted=pl.sum(score_column(arm)))
+        odd = oddest_column(rows, self.catalogue.usual_values(rollout.incumbent))
+        score = pl.col(score_column(arm))
+        predicted = (
+            rows.select(score, request_id=REQUEST, odd=odd)
+            .group_by("request_id")
+            .agg(predicted=score.sum(), predicted_unclicked=(-score).log1p().sum().exp(), odd=pl.mean("odd"))
+        )
         for counts in (listed, predicted):
             requests = requests.join(counts, on="request_id", how="left", maintain_order="left")
-        requests = requests.with_columns(pl.col("impressions", "shown", "clicks", "predicted").fill_null(0))
-        for first, last, slot in feed_counts(requests.filter(assigned=arm), self._slot):
-            self.state.feed.observe(slot, first, last, self._room.window, self.settings.period)
+        requests = requests.with_columns(pl.col(*listed.columns[1:], *predicted.columns[1:]).fill_null(0))
+        for span, slot in feed_counts(requests.filter(assigned=arm), self._slot):
+            self.state.feed.observe(slot, span, self._room.window, self.settings.period, odd.name)
         for (version,), answered in requests.group_by("version"):
-            self._add_totals(version, answered)
+            self._add_totals(version, answered, rollout)
         return rows
 
-    def _add_totals(self, version: str, requests: pl.DataFrame) -> None:
+    def _add_totals(self, version: str, requests: pl.DataFrame, rollout: Rollout) -> None:
         totals = self.state.totals.setdefault(version, Totals())
         sums = requests.select((pl.col("impressions", "clicks", "rows") / pl.col("probability")).sum())
         impressions, clicks, rows = sums.row(0)
@@ -192,6 +203,6 @@ class Labeller:
         totals.clicks += clicks
         saved_ms = figures.latency_ms * max(figures.speedup - 1, 0)
         totals.cpu_saved_seconds += rows / figures.latency_rows * saved_ms / 1000
-        if (agreement := top_k_agreement(requests, version, self.catalogue)) is not None:
+        if (agreement := top_k_agreement(requests, version, rollout, self.catalogue)) is not None:
             before = agreement if totals.top_k_agreement is None else totals.top_k_agreement
             totals.top_k_agreement = _AGREEMENT_MEMORY * before + (1 - _AGREEMENT_MEMORY) * agreement

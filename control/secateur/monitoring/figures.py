@@ -7,13 +7,19 @@ from secateur_core.home.registry import Registry
 
 FORMAT = 1
 
+LEAST_PERIODS = 3
+"""Fewer cannot tell a lasting change from a bad day."""
+
 
 class Interval(msgspec.Struct, frozen=True):
-    """An estimate, with bounds that hold however often they are looked at."""
+    """An estimate with its bounds."""
 
     estimate: float
     lower: float
     upper: float
+
+    def negated(self) -> "Interval":
+        return Interval(0 - self.estimate, 0 - self.upper, 0 - self.lower)
 
     def __str__(self) -> str:
         digits = 3 if self.upper - self.lower < 0.01 else 1
@@ -26,6 +32,8 @@ class Paired(msgspec.Struct, frozen=True):
 
     auc: Interval
     log_loss: Interval
+    periods: int = 0
+    """How many the rows span."""
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -44,6 +52,16 @@ class Comparison(msgspec.Struct, frozen=True):
     extra_slow_rate: Interval | None = None
     """The share of its requests over the latency ceiling, less the incumbent's."""
     sample_ratio_mismatch: bool = False
+
+
+class RefreshEffect(msgspec.Struct, frozen=True):
+    """The losses of the incumbent as it was served, against its own weights without any refresh."""
+
+    number: int
+    latest: Paired | None = None
+    """On the rows that the live refresh served."""
+    recent: Paired | None = None
+    """In the recent periods."""
 
 
 class Drift(msgspec.Struct, frozen=True):
@@ -102,6 +120,12 @@ class Snapshot(msgspec.Struct, frozen=True):
     totals: dict[str, Totals] = {}
     ignored_feedback: dict[str, int] = {}
     broken_feed: str | None = None
+    odd_column: str | None = None
+    """The column whose values look wrong, if `broken_feed` is `values`."""
+    refresh: RefreshEffect | None = None
+    refresh_problem: str | None = None
+    heavy_units: dict[str, float] = {}
+    """The units with the largest shares of recent impressions, where those are large enough to be capped."""
     outlook: str = ""
     """What the ramp is waiting for."""
     awaiting_approval: bool = False

@@ -1,8 +1,11 @@
 """The thresholds, stated once for the decisions, the metrics and the status page."""
 
-from secateur.monitoring.figures import Drift
+from secateur.monitoring.figures import Drift, Interval
 from secateur_core.home.manifest import Manifest
 from secateur_core.settings import Settings
+
+DRIFT_METRICS = {"gap": "compression_gap", "staleness": "staleness", "calibration": "calibration"}
+"""The fields of `Drift`, and the names of their metrics and limits."""
 
 
 def budget_of(settings: Settings, incumbent: Manifest) -> float:
@@ -25,11 +28,32 @@ def limits_of(settings: Settings, incumbent: Manifest) -> dict[str, float]:
     }
 
 
+def drift_figures(drift: Drift) -> dict[str, Interval | None]:
+    """By the names of their limits and metrics."""
+    return {name: getattr(drift, field) for field, name in DRIFT_METRICS.items()}
+
+
 def past_limits(drift: Drift, limits: dict[str, float]) -> set[str]:
     """The names of the figures whose whole interval is past the limit."""
-    beyond = {
-        "compression_gap": drift.gap.lower if drift.gap else 0,
-        "staleness": drift.staleness.lower if drift.staleness else 0,
-        "calibration": max(drift.calibration.lower, -drift.calibration.upper) if drift.calibration else 0,
+    return {name for name, (least, _) in _sizes(drift).items() if least > limits[name]}
+
+
+def in_doubt(drift: Drift, limits: dict[str, float]) -> list[str]:
+    """The names of the figures that are unknown, or whose interval lies on both sides of the limit."""
+    sizes = _sizes(drift)
+    return [
+        name
+        for name in DRIFT_METRICS.values()
+        if name not in sizes or sizes[name][0] <= limits[name] < sizes[name][1]
+    ]
+
+
+def _sizes(drift: Drift) -> dict[str, tuple[float, float]]:
+    """The least and the most that each known figure may be. Calibration counts either way."""
+    return {
+        name: (max(each.lower, -each.upper), max(each.upper, -each.lower))
+        if name == "calibration"
+        else (each.lower, each.upper)
+        for name, each in drift_figures(drift).items()
+        if each
     }
-    return {name for name, least in beyond.items() if least > limits[name]}

@@ -6,9 +6,11 @@ import msgspec
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
+from secateur.labelling.feed import FEEDS
 from secateur.monitoring.figures import Interval, Snapshot
+from secateur.monitoring.limits import drift_figures
 from secateur.monitoring.overview import Overview
-from secateur.upkeep.reading import DRIFT_METRICS, FEED, LAG, TICK
+from secateur.upkeep.reading import FEED, LAG, TICK
 from secateur_core.home.rollout import Rollout
 
 HELP = {
@@ -17,7 +19,7 @@ HELP = {
     "live_log_loss": "Log loss on the version's own recent impressions.",
     "live_normalised_entropy": "Log loss over the entropy of the click rate.",
     "compression_gap": "Relative loss of AUC against the dense parent, on the same rows.",
-    "staleness": "Relative loss of AUC against the version's first live periods.",
+    "staleness": "Relative loss of AUC against a model that is up to date, on the same rows.",
     "calibration": "Predicted over observed clicks, less 1.",
     "feature_drift": "Population stability index against the version's first live periods.",
     "unseen_rate": "Share of impressions whose id is not in the parent's vocabulary.",
@@ -41,6 +43,11 @@ HELP = {
     "rollout_paused": "1 while an operator has paused the rollout.",
     "rollout_awaiting_approval": "1 while a candidate waits only for approval.",
     "incumbent": "1 for the incumbent.",
+    "refresh": "The number of the refresh that is served; 0 is none.",
+    "refresh_auc_loss": "Relative loss of AUC as served, against the incumbent without refreshes.",
+    "refresh_failed": "1 if the controller's last attempt at a refresh failed.",
+    "refresh_taken_back": "1 if the newest refresh was taken back.",
+    "heaviest_unit_share": "The largest share of recent impressions that one capped unit has.",
     "reprune_running": "1 while the re-prune job runs.",
     "reprune_failed": "1 if the job's last run failed or was killed.",
     "reprune_reading_unknown": "1 if the job's last run could not read the drift.",
@@ -102,6 +109,8 @@ def _samples(view: Overview, errors: int) -> Iterator[Sample]:
 def _rollout(rollout: Rollout) -> Iterator[Sample]:
     yield "rollout_revision", {}, rollout.revision
     yield "rollout_paused", {}, rollout.paused_at is not None
+    yield "refresh", {}, rollout.refreshes.live.number
+    yield "refresh_taken_back", {}, rollout.refreshes.newest in rollout.refreshes.taken_back
     yield "incumbent", {"version": rollout.incumbent}, 1
     for version in (rollout.incumbent, *rollout.rivals):
         yield "rollout_share", {"version": version}, rollout.shares.get(version, 0)
@@ -112,9 +121,13 @@ def _rollout(rollout: Rollout) -> Iterator[Sample]:
 def _live(snapshot: Snapshot) -> Iterator[Sample]:
     yield TICK, {}, snapshot.time
     yield LAG, {}, snapshot.lag
+    yield "refresh_failed", {}, bool(snapshot.refresh_problem)
+    if snapshot.refresh and snapshot.refresh.recent:
+        yield "refresh_auc_loss", {"version": snapshot.incumbent}, snapshot.refresh.recent.auc
+    yield "heaviest_unit_share", {}, max(snapshot.heavy_units.values(), default=0)
     for name, limit in snapshot.limits.items():
         yield "limit", {"name": name}, limit
-    for feed in ("click", "shown", "journal"):
+    for feed in FEEDS:
         yield FEED, {"feed": feed}, snapshot.broken_feed == feed
     for reason, count in snapshot.ignored_feedback.items():
         yield "feedback_ignored_total", {"reason": reason}, count
@@ -126,8 +139,8 @@ def _live(snapshot: Snapshot) -> Iterator[Sample]:
     for quality in snapshot.qualities:
         for name in ("ctr", "auc", "log_loss", "normalised_entropy"):
             yield f"live_{name}", {"version": quality.version}, getattr(quality, name)
-        for figure, name in DRIFT_METRICS.items():
-            yield name, {"version": quality.version}, getattr(quality.drift, figure)
+        for name, figure in drift_figures(quality.drift).items():
+            yield name, {"version": quality.version}, figure
         for name in ("feature_drift", "unseen_rate"):
             for feature, value in getattr(quality, name).items():
                 yield name, {"version": quality.version, "feature": feature}, value

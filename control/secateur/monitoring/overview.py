@@ -1,16 +1,19 @@
 """One model's state as the store has it, for `status`, the status page and the metrics."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import count, islice
 
 from secateur.controller.lease import JOB, Lease
 from secateur.monitoring.figures import Snapshot, load_snapshot
-from secateur.monitoring.limits import past_limits
+from secateur.monitoring.limits import DRIFT_METRICS, in_doubt, past_limits
 from secateur.rollouts.policy import harm, serving_fault
 from secateur.upkeep.runs import Run, next_scheduled, recent_runs
 from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings.loop import LoopSettings
+
+_REVISIONS_READ = 60
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,27 @@ def look(log: RolloutLog, settings: LoopSettings, decisions: int = 10) -> Overvi
         name=registry.name,
         now=registry.clock(),
         rollout=rollout,
-        decisions=list(islice(log.history(), decisions)),
+        decisions=list(islice(without_routine(islice(log.history(), _REVISIONS_READ)), decisions)),
         snapshot=snapshot,
         runs=runs,
         job_running=bool(runs) and runs[0].outcome == "running" and Lease(registry, JOB).is_taken(),
         next_run=next_scheduled(log, runs, settings) if snapshot else None,
     )
+
+
+def without_routine(revisions: Iterable[Rollout]) -> Iterator[Rollout]:
+    """From the newest. Of the refreshes only the first stays, or they would crowd out all else."""
+    refreshes = count()
+    return (each for each in revisions if each.action != "refresh" or not next(refreshes))
+
+
+def doubts(view: Overview) -> list[str]:
+    """The incumbent's figures that are unknown or too wide to tell. While there are any, it is not
+    healthy."""
+    snapshot = view.snapshot
+    quality = snapshot and view.rollout and snapshot.quality(view.rollout.incumbent)
+    names = in_doubt(quality.drift, snapshot.limits) if snapshot and quality else DRIFT_METRICS.values()
+    return [name.replace("_", " ") for name in names]
 
 
 def alarms(view: Overview, settings: LoopSettings) -> list[str]:
@@ -62,11 +80,17 @@ def alarms(view: Overview, settings: LoopSettings) -> list[str]:
         if snapshot.lag > settings.allowed_lag:
             found.append(f"Labelling is {snapshot.lag:,.0f} s behind.")
         if snapshot.broken_feed:
-            found.append(
-                f"The {snapshot.broken_feed} feed looks broken. Decisions are held, and its rows are left "
-                "out. If the change is real, run `secateur exclude --undo`."
+            what = (
+                f"Many values of {snapshot.odd_column!r} are missing, or far outside those that the model "
+                "was trained on."
+                if snapshot.odd_column
+                else f"The {snapshot.broken_feed} feed looks broken."
             )
-        found += snapshot.problems
+            found.append(
+                f"{what} Decisions and learning are held, and these rows are left out. If the change is "
+                "real, run `secateur exclude --undo`."
+            )
+        found += filter(None, (*snapshot.problems, snapshot.refresh_problem))
         for quality in snapshot.qualities:
             # A holdback grows stale with its child, and is not what anyone would re-prune.
             if view.rollout and quality.version != view.rollout.holdback:
@@ -80,6 +104,11 @@ def alarms(view: Overview, settings: LoopSettings) -> list[str]:
             fault = serving_fault(seen, settings) or harm(seen, view.current.limits["compression_gap"])
             if fault and seen.version in view.rollout.challengers:
                 found.append(f"{seen.version} is on trial, and {fault}.")
+    if view.rollout and view.rollout.refreshes.newest in view.rollout.refreshes.taken_back:
+        found.append(
+            f"Refresh {view.rollout.refreshes.newest} was taken back. The next is made without the rows "
+            "that it had learnt."
+        )
     if view.last_run_failed:
         found.append(f"The last re-prune failed. {view.runs[0].result or 'It was interrupted.'}")
     return found

@@ -11,16 +11,17 @@ import numpy as np
 import polars as pl
 
 from secateur.labelling.catalogue import Catalogue
-from secateur.labelling.exclusions import Span, without
+from secateur.labelling.exclusions import without
 from secateur.labelling.labelled import LabelledFile, list_labelled, read_rows
 from secateur.monitoring.comparison import Cell
-from secateur.monitoring.live_quality import baseline_periods
+from secateur.monitoring.live_quality import RECENT_PERIODS, baseline_periods
 from secateur.monitoring.summary import Summary, summarise
 from secateur.monitoring.tally import TALLY_SHAPE, Tally
 from secateur_core.errors import DamagedFile
+from secateur_core.home.refreshes import Span
 from secateur_core.settings.loop import LoopSettings
 
-FORMAT = 1
+FORMAT = 2
 KEPT_PERIODS = 28
 POOLED_ROWS = 20_000
 """Small files are pooled up to this size, or AUC would mostly compare the rows of one user."""
@@ -31,10 +32,11 @@ class _Stored(msgspec.Struct):
     seconds: float
     until: float
     excluded: list[Span]
-    tallies: list[tuple[tuple[int, str, str, str], bytes]]
+    tallies: list[tuple[tuple[int, str, str, str, int], bytes]]
     units: list[tuple[tuple[int, str], bytes]]
     latencies: list[tuple[str, bytes]]
     features: list[tuple[tuple[str, str, bool], bytes]]
+    heavy_units: dict[str, float]
 
 
 @dataclass
@@ -61,6 +63,14 @@ class PeriodSummaries:
 
     def number(self, time: float) -> int:
         return math.floor(time / self.seconds + 1e-6)
+
+    def recent(self, until: float) -> list[Summary]:
+        newest = self.number(until)
+        return [
+            self.summaries[each]
+            for each in range(newest - RECENT_PERIODS + 1, newest + 1)
+            if each in self.summaries
+        ]
 
     def catch_up(self, until: float, excluded: Sequence[Span], versions: Collection[str]) -> set[int]:
         """Take in the files up to the checkpoint, and return the periods that changed.
@@ -125,6 +135,7 @@ class PeriodSummaries:
             [(key, values.tobytes()) for key, values in summary.units.items()],
             [(key, values.tobytes()) for key, values in summary.latencies.items()],
             [(key, values.tobytes()) for key, values in summary.features.items()],
+            summary.heavy_units,
         )
         self.registry.store.put(f"{self._folder}/{number}", zlib.compress(msgspec.msgpack.encode(stored), 1))
 
@@ -143,6 +154,7 @@ class PeriodSummaries:
                     {key: np.frombuffer(raw, np.uint64) for key, raw in stored.units},
                     {key: np.frombuffer(raw) for key, raw in stored.latencies},
                     {key: np.frombuffer(raw) for key, raw in stored.features},
+                    stored.heavy_units,
                 )
                 self._periods[number] = _Period(stored.excluded, stored.until, self.summaries[number])
 

@@ -1,7 +1,8 @@
 """Everything that the statistics keep of some labelled rows. Summaries add up."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -9,18 +10,30 @@ import numpy as np
 import polars as pl
 
 from secateur.labelling.catalogue import Catalogue
-from secateur.labelling.impressions import pairs_on
-from secateur.labelling.labelled import ASSIGNED, LATENCY, REQUEST, REVISION, UNIT_HASH, score_column
+from secateur.labelling.impressions import compared_on
+from secateur.labelling.labelled import (
+    ASSIGNED,
+    LATENCY,
+    REQUEST,
+    REVISION,
+    UNIT_HASH,
+    score_column,
+    unrefreshed,
+    up_to_date,
+)
+from secateur.labelling.unit_weights import unit_weights
 from secateur.monitoring.comparison import Cell, smallest_hashes
 from secateur.monitoring.tally import GROUPS, Tally
 from secateur_core.errors import SecateurError
 from secateur_core.features.conform import conform
 from secateur_core.features.schema import FALLBACK, IDS, NUMBERS
-from secateur_core.logs.splits import LABEL, WEIGHT
+from secateur_core.home.rollout import Rollout
+from secateur_core.logs.splits import LABEL, UNIT, WEIGHT
 
 LATENCY_EDGES_MS = np.geomspace(0.01, 100_000, 141)
 FEATURE_BINS = 32
 _FEATURE_ROWS = 4_000
+_NAMED_UNITS, _NAMED_SHARE = 3, 0.02
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -35,6 +48,8 @@ class Summary:
     """A histogram for each arm."""
     features: dict[tuple[str, str, bool], np.ndarray] = field(default_factory=dict)
     """A histogram by arm, feature, and whether it holds ids. Bin 0 is the parent's fallback row."""
+    heavy_units: dict[str, float] = field(default_factory=dict)
+    """The impressions of the busiest of the units whose weight was capped."""
 
     def __add__(self, other: "Summary") -> "Summary":
         return Summary(
@@ -42,11 +57,20 @@ class Summary:
             _merge(self.units, other.units, smallest_hashes),
             _merge(self.latencies, other.latencies, operator.add),
             _merge(self.features, other.features, operator.add),
+            _merge(self.heavy_units, other.heavy_units, operator.add),
         )
 
-    def tally(self, arm: str, scorer: str | None = None, beside: str | None = None) -> Tally:
+    def tally(
+        self,
+        arm: str,
+        scorer: str | None = None,
+        beside: str | None = None,
+        refreshes: Callable[[int], bool] = lambda _: True,
+    ) -> Tally:
         wanted = (arm, scorer or arm, beside or arm)
-        return Tally.total(tally for cell, tally in self.tallies.items() if cell[1:] == wanted)
+        return Tally.total(
+            tally for cell, tally in self.tallies.items() if cell.pair == wanted and refreshes(cell.refresh)
+        )
 
 
 def _merge(
@@ -59,13 +83,15 @@ def _merge(
 
 
 def summarise(rows: pl.DataFrame, catalogue: Catalogue) -> Summary:
-    summary = Summary()
+    factors = unit_weights(rows[UNIT_HASH].to_numpy())
+    summary = Summary(heavy_units=_heavy_units(rows, factors))
+    rows = rows.with_columns(pl.col(WEIGHT) * pl.Series(factors))
     for (revision, arm), part in rows.group_by(REVISION, ASSIGNED):
         rollout = catalogue.revision(revision)
         hashes = part[UNIT_HASH].to_numpy()
         latencies = part[LATENCY].filter(part[REQUEST].is_first_distinct()).to_numpy() * 1000
         summary += Summary(
-            _tallies(part, rollout.arms_revision, pairs_on(arm, rollout, catalogue)),
+            _tallies(part, arm, rollout, catalogue),
             {(rollout.arms_revision, arm): smallest_hashes(hashes)} if len(rollout.arms) > 1 else {},
             {
                 arm: np.histogram(latencies.clip(*LATENCY_EDGES_MS[[0, -1]]), LATENCY_EDGES_MS)[0].astype(
@@ -77,21 +103,40 @@ def summarise(rows: pl.DataFrame, catalogue: Catalogue) -> Summary:
     return summary
 
 
-def _tallies(rows: pl.DataFrame, arms_revision: int, pairs: list[tuple[str, str]]) -> dict[Cell, Tally]:
-    def tally(part: pl.DataFrame, version: str) -> Tally:
-        labels, scores, weights = (part[name].to_numpy() for name in (LABEL, score_column(version), WEIGHT))
-        groups = (part[UNIT_HASH].to_numpy() % GROUPS).astype(np.intp)
-        return Tally.of(labels, scores, weights.astype(np.float64), groups)
+def heavy_units(summaries: Sequence[Summary]) -> dict[str, float]:
+    """The capped units with a large share of these periods' impressions, the largest first."""
+    counts = sum((Counter(summary.heavy_units) for summary in summaries), Counter[str]())
+    rows = sum(summary.tally(arm).rows for summary in summaries for arm in summary.latencies)
+    return {
+        unit: count / rows
+        for unit, count in counts.most_common(_NAMED_UNITS)
+        if count > _NAMED_SHARE * rows > 0
+    }
 
+
+def _heavy_units(rows: pl.DataFrame, factors: np.ndarray) -> dict[str, float]:
+    capped = rows.filter(factors < 1)[UNIT].drop_nulls().value_counts()
+    return dict(capped.top_k(_NAMED_UNITS, by="count").iter_rows())
+
+
+def _tallies(rows: pl.DataFrame, arm: str, rollout: Rollout, catalogue: Catalogue) -> dict[Cell, Tally]:
+    labels, weights = rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy().astype(np.float64)
+    groups, own_scores = (
+        (rows[UNIT_HASH].to_numpy() % GROUPS).astype(np.intp),
+        rows[score_column(arm)].to_numpy(),
+    )
     tallies: dict[Cell, Tally] = {}
-    for arm, other in pairs:
-        both = rows.drop_nulls({score_column(arm), score_column(other)})
-        if not both.is_empty():
-            own = tallies.get(Cell(arms_revision, arm, arm, arm))
-            ours = own if own and own.rows == both.height else tally(both, arm)
-            tallies[Cell(arms_revision, arm, arm, other)] = ours
-            if other != arm:
-                tallies[Cell(arms_revision, arm, other, arm)] = tally(both, other)
+    for other in (*compared_on(arm, rollout, catalogue), unrefreshed(arm), up_to_date(arm)):
+        scores = rows[score_column(other)].to_numpy() if score_column(other) in rows.columns else np.nan
+        if (both := ~np.isnan(scores + own_scores)).any():
+            cell = Cell(
+                rollout.arms_revision, arm, other, arm, rollout.refresh_of(arm) * (other == unrefreshed(arm))
+            )
+            tallies[cell] = Tally.of(labels[both], np.asarray(scores)[both], weights[both], groups[both])
+            own = tallies[Cell(rollout.arms_revision, arm, arm, arm)]
+            if own.rows != tallies[cell].rows:
+                own = Tally.of(labels[both], own_scores[both], weights[both], groups[both])
+            tallies[cell._replace(scorer=arm, beside=other)] = own
     return tallies
 
 

@@ -4,7 +4,7 @@ Sums add up, so they take the same room for any amount of traffic. All rows of a
 the spread between groups accounts for the correlation within a user.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ class Tally:
     """One version's scores on some rows. All but `rows` and `clicked_rows` carry sampling weights."""
 
     sums: np.ndarray
+    """Of the shape `TALLY_SHAPE`, or with one of those for each period."""
 
     @staticmethod
     def of(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> "Tally":
@@ -48,28 +49,40 @@ class Tally:
     def total(tallies: Iterable["Tally"]) -> "Tally":
         return Tally(sum((tally.sums for tally in tallies), np.zeros(TALLY_SHAPE)))
 
+    @staticmethod
+    def by_period(tallies: Sequence["Tally"]) -> "Tally":
+        """Their total, with the periods kept apart in each estimate's influences."""
+        return Tally(np.array([tally.sums for tally in tallies]).reshape(-1, *TALLY_SHAPE))
+
+    def _of(self, kind: int) -> np.ndarray:
+        return self.sums[..., kind, :]
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.sums + other.sums)
 
     @property
     def rows(self) -> int:
-        return int(self.sums[_ROWS].sum())
+        return int(self._of(_ROWS).sum())
 
     @property
     def clicked_rows(self) -> int:
-        return int(self.sums[_CLICKED_ROWS].sum())
+        return int(self._of(_CLICKED_ROWS).sum())
 
     @property
     def impressions(self) -> float:
-        return float(self.sums[_IMPRESSIONS].sum())
+        return float(self._of(_IMPRESSIONS).sum())
 
     @property
     def groups(self) -> int:
-        return int(np.count_nonzero(self.sums[_ROWS]))
+        return int(np.count_nonzero(self._of(_ROWS).reshape(-1, GROUPS).sum(0)))
+
+    @property
+    def periods(self) -> int:
+        return int(np.count_nonzero(self._of(_ROWS).sum(-1)))
 
     @property
     def has_auc(self) -> bool:
-        return bool(self.sums[_PLACEMENTS].sum() > 0)
+        return bool(self._of(_PLACEMENTS).sum() > 0)
 
     @property
     def is_enough(self) -> bool:
@@ -77,14 +90,14 @@ class Tally:
         return self.groups >= MIN_GROUPS and rarer >= MIN_CLICKS and self.has_auc
 
     def ctr(self) -> Estimate:
-        return ratio(self.sums[_CLICKS], self.sums[_IMPRESSIONS])
+        return ratio(self._of(_CLICKS), self._of(_IMPRESSIONS))
 
     def auc(self) -> Estimate:
-        return ratio(self.sums[_PLACEMENTS], self.sums[_RANKED_CLICKS])
+        return ratio(self._of(_PLACEMENTS), self._of(_RANKED_CLICKS))
 
     def log_loss(self) -> Estimate:
-        return ratio(self.sums[_LOSSES], self.sums[_IMPRESSIONS])
+        return ratio(self._of(_LOSSES), self._of(_IMPRESSIONS))
 
     def calibration(self) -> Estimate:
         """Predicted over observed clicks, less 1."""
-        return ratio(self.sums[_PREDICTED] - self.sums[_CLICKS], self.sums[_CLICKS])
+        return ratio(self._of(_PREDICTED) - self._of(_CLICKS), self._of(_CLICKS))

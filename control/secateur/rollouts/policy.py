@@ -1,15 +1,18 @@
-"""What to do with a ramp, given the evidence. The controller, `backtest` and the simulations all ask here."""
+"""What to do with a ramp or a refresh, given the evidence. The controller and the simulations ask here."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
-from secateur.monitoring.figures import Comparison, Interval, Paired
+from secateur.monitoring.figures import LEAST_PERIODS, Comparison, Interval, Paired, RefreshEffect
 from secateur.rollouts import transitions
 from secateur_core.home.rollout import Ramp, Rollout
 from secateur_core.settings.compression import LOG_LOSS_LIMIT
 from secateur_core.settings.loop import LoopSettings
+
+_BAD_DAYS_LOG_LOSS = 0.1
+"""A day on which everyone clicks more can favour the model with the higher scores by this much."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,23 @@ def decide(
         return Decision("wait", f"Decisions are held, because the {broken_feed} feed looks broken.")
     if rollout.paused_at is not None:
         return Decision("wait", "The rollout is paused.")
-    if lacking := _lacking(ramp, seen, settings, budget, now):
-        if now >= ramp.deadline:
-            return Decision("expire", f"{ramp.candidate} was still undecided at its deadline: {lacking}.")
+    overdue, paired = now >= ramp.deadline, seen.balanced or seen.pooled
+    if not (lacking := _lacking(ramp, seen, settings, budget, now)):
+        paired = _deciding(ramp, seen)
+        assert paired
+        proof = f"its loss against {rollout.incumbent} is {paired.auc} of AUC, within {budget:.2%}"
+        if ramp.in_last_stage:
+            proof += f", and its change in CTR is {seen.ctr_change}"
+    elif overdue and not (paired and paired.auc.upper < 0):
+        return Decision("expire", f"{ramp.candidate} was still undecided at its deadline: {lacking}.")
+    elif overdue and paired and (seen.stage_clicks or not ramp.stage):
+        proof = (
+            f"time is up, no guard is against it, and it beats {rollout.incumbent} with a loss of "
+            f"{paired.auc} of AUC"
+        )
+    else:
         return Decision("wait", f"{ramp.candidate} waits: {lacking}.")
     goal = "all traffic" if ramp.in_last_stage else f"{ramp.stages[ramp.stage + 1] * 100:g}% of units"
-    paired = _deciding(ramp, seen)
-    assert paired
-    proof = f"its loss against {rollout.incumbent} is {paired.auc} of AUC, within {budget:.2%}"
-    if ramp.in_last_stage:
-        proof += f", and its change in CTR is {seen.ctr_change}"
     if settings.approval and (ramp.stage == 0 or ramp.in_last_stage) and ramp.approved_stage != ramp.stage:
         return Decision(
             "ask", f"{ramp.candidate} is ready for {goal}: {proof}. Run `secateur rollout approve`."
@@ -81,13 +91,29 @@ def serving_fault(seen: Comparison, settings: LoopSettings) -> str | None:
 def harm(seen: Comparison, budget: float) -> str | None:
     if seen.sample_ratio_mismatch:
         return "the arms' numbers of units do not match their shares, so the experiment is broken"
-    paired = seen.balanced or seen.pooled
-    if paired and paired.auc.lower > budget:
-        return f"it loses {paired.auc} of AUC, and {budget:.2%} is allowed"
-    if paired and paired.log_loss.lower > LOG_LOSS_LIMIT:
-        return f"its log loss is higher by {paired.log_loss}, and {LOG_LOSS_LIMIT:.0%} is allowed"
+    if worse := _past_margins(seen.balanced or seen.pooled, budget):
+        return worse
     if seen.ctr_change and seen.ctr_change.upper < 0:
         return f"it changed CTR by {seen.ctr_change}"
+    return None
+
+
+def refresh_harm(effect: RefreshEffect, settings: LoopSettings, budget: float) -> str | None:
+    """One refresh is judged by AUC alone, and by a wide margin, since a bad day can put any base rate
+    wrong."""
+    margin = max(settings.staleness_limit, budget)
+    if effect.latest and effect.latest.auc.lower > margin:
+        return f"it loses {effect.latest.auc} of AUC, and {margin:.2%} is allowed"
+    return _past_margins(effect.recent, budget)
+
+
+def _past_margins(paired: Paired | None, budget: float) -> str | None:
+    if paired and paired.auc.lower > budget:
+        return f"it loses {paired.auc} of AUC, and {budget:.2%} is allowed"
+    if paired and paired.log_loss.lower > (
+        LOG_LOSS_LIMIT if paired.periods >= LEAST_PERIODS else _BAD_DAYS_LOG_LOSS
+    ):
+        return f"its log loss is higher by {paired.log_loss}, and {LOG_LOSS_LIMIT:.0%} is allowed"
     return None
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from secateur_core.errors import InputError
-from secateur_core.home.rollout import Actor, Ramp, Rollout, allocate, new_salt
+from secateur_core.home.refreshes import Refresh
+from secateur_core.home.rollout import Actor, LiveRefresh, Ramp, Refreshes, Rollout, allocate, new_salt
 from secateur_core.settings.loop import LoopSettings
 
 KEPT_PREVIOUS, KEPT_SENT_BACK, MOST_SHADOWS = 5, 50, 4
@@ -103,10 +104,13 @@ def end_trial(current: Rollout, action: str, by: Actor, reason: str) -> Rollout:
 
 
 def rollback(current: Rollout) -> Rollout:
-    """End the trial if there is one, and otherwise return to the incumbent before this one."""
+    """End the trial; or else undo the incumbent's last refresh; or else return to the incumbent before it."""
     if current.challengers:
         reason = f"An operator sent {', '.join(current.challengers)} back."
         return end_trial(current, "rollback", "operator", reason)
+    live = current.refreshes.live
+    if live.undoable_for == current.incumbent or (live.number and not current.previous):
+        return _undo_refresh(current)
     if not current.previous:
         raise InputError(f"There is nothing to roll back to: no version came before {current.incumbent}.")
     *earlier, version = current.previous
@@ -119,6 +123,56 @@ def rollback(current: Rollout) -> Rollout:
         shadows=(),
         previous=tuple(earlier),
         sent_back=(*current.sent_back, current.incumbent)[-KEPT_SENT_BACK:],
+    )
+
+
+def refresh(current: Rollout, made: Refresh, by: Actor) -> Rollout:
+    """One that has learnt nothing new only brings the others level, so a rollback passes over it."""
+    before, versions = current.refreshes, ", ".join(made.versions)
+    live = LiveRefresh(
+        number=made.number,
+        versions=tuple(made.versions),
+        undoable_for=current.incumbent if made.rows else None,
+    )
+    what = (
+        f"have learnt {made.rows:,} new rows"
+        if made.rows
+        else "have learnt the same rows, and no excluded one"
+    )
+    refreshes = Refreshes(live=live, replaced=before.live, taken_back=before.taken_back)
+    return _revise(current, "refresh", by, f"Refresh {made.number}: {versions} {what}.", refreshes=refreshes)
+
+
+def _undo_refresh(current: Rollout) -> Rollout:
+    undone, earlier = (
+        current.refreshes.live,
+        current.refreshes.replaced.model_copy(update={"undoable_for": None}),
+    )
+    weights = f"refresh {earlier.number}" if current.incumbent in earlier.versions else "its own weights"
+    reason = f"An operator took refresh {undone.number} back. {current.incumbent} answers with {weights}."
+    if current.previous:
+        reason += f" Another rollback returns to {current.previous[-1]}."
+    return _taking_back(current, "rollback", "operator", reason, earlier, [undone])
+
+
+def fall_back(current: Rollout, harm: str) -> Rollout:
+    """Every version answers with its own weights. The harm may have come in with either of two refreshes."""
+    refreshes = current.refreshes
+    reason = (
+        f"Refresh {refreshes.live.number} was taken back: {harm}. {current.incumbent} answers with its "
+        "own weights."
+    )
+    return _taking_back(
+        current, "fall back", "controller", reason, LiveRefresh(), [refreshes.replaced, refreshes.live]
+    )
+
+
+def _taking_back(
+    current: Rollout, action: str, by: Actor, reason: str, live: LiveRefresh, undone: list[LiveRefresh]
+) -> Rollout:
+    taken_back = (*current.refreshes.taken_back, *(each.number for each in undone if each.number))
+    return _revise(
+        current, action, by, reason, refreshes=Refreshes(live=live, taken_back=taken_back[-KEPT_SENT_BACK:])
     )
 
 

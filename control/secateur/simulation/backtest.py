@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -10,11 +12,11 @@ import polars as pl
 
 from secateur.controller.supervisor import job_is_wanted
 from secateur.controller.tick import Controller
+from secateur.labelling.exclusions import without
 from secateur.monitoring.figures import Snapshot
 from secateur.monitoring.overview import moment
 from secateur.simulation.replay import refuse_weights, visits
 from secateur.upkeep.reprune import reprune
-from secateur.upkeep.runs import Run
 from secateur.upkeep.training_rows import Rows
 from secateur_core.console import say
 from secateur_core.errors import InputError, SecateurError
@@ -26,10 +28,11 @@ from secateur_core.home.store import Store
 from secateur_core.logs.log import Log
 from secateur_core.logs.splits import LABEL, TIME, UNIT
 from secateur_core.settings import Settings
-from secateur_service.engine import Engine
+from secateur_service.engine import Engine, answering_version
 
 POSITION = "__position__"
-_LEAST_ROWS = 2_000
+_LEAST_ROWS, _TIMED_ROWS = 2_000, 256
+_MARGIN = 1.01
 
 
 @dataclass
@@ -44,9 +47,12 @@ class Clock:
 class Outcome:
     served: pl.DataFrame
     """A row for each live row, in the log's order: time, unit and label, then `version`, `speedup`, and the
-    scores as served (`score`), by that version's parent (`dense`) and by the first version (`frozen`)."""
+    scores as served (`score`), by that version's parent, refreshed as it was (`dense`), and by the first
+    version without any refresh (`frozen`)."""
     decisions: list[Rollout]
-    runs: list[Run]
+    refreshes: int
+    excluded_rows: int
+    """Those that were left out of statistics and learning, because a feed looked broken."""
 
 
 class Rehearsal:
@@ -59,7 +65,7 @@ class Rehearsal:
         self.log = RolloutLog(self.registry)
         self.engine = Engine(self.registry.store, settings.serve, settings.name, self.clock)
         self.controller = Controller(self.registry, self.settings)
-        self.runs: list[Run] = []
+        self._refresh_problem: str | None = None
 
     def go_live(self, past: Rows) -> str:
         """Train and compress as the job does, and give the result all traffic."""
@@ -75,21 +81,30 @@ class Rehearsal:
         return first.version
 
     def next_step(self) -> float:
-        """Coarser than the controller's own tick, which makes a rollout a little slower than it would be."""
+        """Coarser than the controller's own tick, which makes a rollout a little slower than it would be.
+
+        One tick falls just after each period's last rows have matured, so that no refresh is late.
+        """
         rollout, loop = self.log.latest(), self.settings.loop
-        return max(loop.attribution_window, loop.period / (12 if rollout and rollout.ramp else 4))
+        step = min(loop.period / (8 if rollout and rollout.ramp else 2), loop.refresh or math.inf)
+        step = max(loop.attribution_window, step)
+        return step - (self.clock.now - _MARGIN * loop.attribution_window + 1e-3) % step + 1e-3
 
     def tick(self, now: float) -> Snapshot:
         self.clock.now = now
         self.engine.seal()
         before, snapshot = self.log.newest_number(), self.controller.tick()
         assert snapshot
-        if snapshot.revision > before and (rollout := self.log.latest()):
-            say(f"{moment(now)}  {rollout.reason}")
+        for number in range(before + 1, snapshot.revision + 1):
+            if (rollout := self.controller.catalogue.revision(number)).action != "refresh":
+                say(f"{moment(now)}  {rollout.reason}")
+        if snapshot.refresh_problem not in (None, self._refresh_problem):
+            say(f"{moment(now)}  {snapshot.refresh_problem}")
+        self._refresh_problem = snapshot.refresh_problem
         if self.settings.loop.run_schedule and job_is_wanted(self.log, snapshot, self.settings):
             say(f"{moment(now)}  The re-prune job runs.")
             try:
-                self.runs += filter(None, [reprune(self.registry, self.settings, if_due=True)])
+                reprune(self.registry, self.settings, if_due=True)
             except InputError as error:
                 say(f"The job failed, and will be repeated: {error}")
         self.engine.refresh()
@@ -125,39 +140,84 @@ def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> O
         Rows(columns, log.roles, rows[:done].drop(POSITION).lazy(), float(times[done - 1]))
     )
     frozen, parts, now = Scorer.from_registry(rehearsal.registry, first), [], start
+    replay = _Replay(rehearsal, columns, rows[done - _TIMED_ROWS : done])
     try:
         while done < len(times):
             step = rehearsal.next_step()
             # Nothing that happens in a long silence is lost by passing over it.
             silence = times[done] - now > 2 * settings.loop.deadline
-            now += step * (math.floor((times[done] - now) / step) if silence else 1)
+            now = float(times[done]) if silence else now + step
             upto = int(np.searchsorted(times, now))
             if upto > done:
                 part = rows[done:upto]
-                parts.append(_serve(rehearsal, part, columns).with_columns(frozen=frozen.score_frame(part)))
+                parts.append(replay.serve(part).with_columns(frozen=frozen.score_frame(part)))
             if (done := upto) < len(times):
                 rehearsal.tick(now)
     finally:
         rehearsal.engine.close()
     served = pl.concat(parts).sort(POSITION).drop(POSITION)
-    return Outcome(served, list(rehearsal.log.history())[::-1], rehearsal.runs)
+    sound = without(served, rehearsal.controller.labeller.state.excluded(rehearsal.registry))
+    revisions = list(rehearsal.log.history())[::-1]
+    decisions = [each for each in revisions if each.action != "refresh"]
+    return Outcome(served, decisions, len(revisions) - len(decisions), served.height - sound.height)
 
 
-def _serve(rehearsal: Rehearsal, rows: pl.DataFrame, columns: tuple[Column, ...]) -> pl.DataFrame:
-    scores, versions = [], []
-    for visit in visits(rows, columns):
-        assert visit.time is not None
-        rehearsal.clock.now = visit.time
-        answer = rehearsal.engine.predict(msgspec.json.encode(visit.request()))
-        rehearsal.engine.feedback(msgspec.json.encode(visit.feedback(answer.request_id)))
-        scores += answer.scores
-        versions += [answer.version] * len(answer.scores)
-    catalogue, answered = rehearsal.controller.catalogue, np.array(versions)
-    dense, speedups = np.empty(len(scores), np.float32), np.empty(len(scores))
-    for version in set(versions):
-        mask = answered == version
-        dense[mask] = catalogue.scorer(catalogue.dense_version(version)).score_frame(rows.filter(mask))
-        speedups[mask] = catalogue.manifest(version).figures.speedup
-    return rows.select(POSITION, TIME, UNIT, LABEL).with_columns(
-        version=pl.Series(versions), speedup=speedups, score=pl.Series(scores, dtype=pl.Float32), dense=dense
-    )
+class _Replay:
+    """Sends a log's rows through the engine, and scores them as the parent of each one's version would."""
+
+    def __init__(self, rehearsal: Rehearsal, columns: tuple[Column, ...], timed_rows: pl.DataFrame) -> None:
+        self._rehearsal, self._columns, self._timed_rows = rehearsal, columns, timed_rows
+        self._catalogue = rehearsal.controller.catalogue
+        self._speedups: dict[object, float] = {}
+
+    def serve(self, rows: pl.DataFrame) -> pl.DataFrame:
+        engine, clock, catalogue, scores, versions = (
+            self._rehearsal.engine,
+            self._rehearsal.clock,
+            self._catalogue,
+            [],
+            [],
+        )
+        for time, together in groupby(visits(rows, self._columns), key=lambda visit: visit.time):
+            assert time is not None
+            clock.now, batch = time, list(together)
+            jobs = [engine.admit_predict(msgspec.json.encode(visit.request())) for visit in batch]
+            engine.run(jobs)
+            for visit, job in zip(batch, jobs, strict=True):
+                engine.feedback(msgspec.json.encode(visit.feedback(job.request_id)))
+                scores.append(job.result)
+                versions += [answering_version(job)] * job.size
+        rollout, answered = engine.deployment(None).rollout, np.array(versions)
+        dense, speedups = np.empty(rows.height, np.float32), np.empty(rows.height)
+        for version in set(versions):
+            mask, parent = answered == version, catalogue.dense_version(version)
+            dense[mask] = catalogue.refreshed(parent, rollout.refresh_of(parent)).score_frame(
+                rows.filter(mask)
+            )
+            speedups[mask] = self._speedup(version, rollout.refresh_of(version))
+        return rows.select(POSITION, TIME, UNIT, LABEL).with_columns(
+            version=pl.Series(versions), speedup=speedups, score=np.concatenate(scores), dense=dense
+        )
+
+    def _speedup(self, version: str, refresh: int) -> float:
+        """Of the graph as served, over its parent's without a refresh. It is timed again when it has
+        grown."""
+        from secateur_compress.pipeline.latency import time_interleaved
+
+        catalogue = self._catalogue
+        if not refresh:
+            return catalogue.manifest(version).figures.speedup
+        served, parent = (
+            catalogue.refreshed(version, refresh),
+            catalogue.scorer(catalogue.dense_version(version)),
+        )
+        if (
+            shape := (version, len(served.schema.fields), served.schema.offsets[-1].bit_length())
+        ) not in self._speedups:
+            calls = [
+                partial(each.session.run, None, each.frame_inputs(self._timed_rows))
+                for each in (served, parent)
+            ]
+            seconds = time_interleaved(calls, 0.2)
+            self._speedups[shape] = float(np.median(seconds[:, 1] / seconds[:, 0]))
+        return self._speedups[shape]

@@ -1,14 +1,17 @@
 """A backtest's figures, by calendar period."""
 
-import math
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from secateur.monitoring.intervals import in_blocks, one_look
+from secateur.simulation.backtest import Outcome
 from secateur_core.home.manifest import Roles
 from secateur_core.logs.splits import LABEL, TIME, unit_codes
-from secateur_core.quality.metrics import auc, auc_estimate, relative_loss, standard_error
+from secateur_core.quality.metrics import auc, auc_estimate, relative_loss
 from secateur_core.settings.loop import DAY
 
 
@@ -26,7 +29,7 @@ class Period:
     frozen_auc: float | None = None
     """Of the first version, had it never been replaced."""
     dense_auc: float | None = None
-    """Of the dense parent of whichever version served each row."""
+    """Of the dense parent of whichever version served each row, with the same refresh."""
     gap: float | None = None
     gap_interval: tuple[float, float] | None = None
 
@@ -53,9 +56,32 @@ def _period(rows: pl.DataFrame) -> Period:
     if not dense.value > 0:
         return Period(*head)
     gap = relative_loss(dense, served)
-    reach = 1.96 * standard_error(gap, unit_codes(rows))[0]
-    bounds = (gap.value - reach, gap.value + reach) if math.isfinite(reach) else None
-    return Period(*head, served.value, auc(labels, rows["frozen"].to_numpy()), dense.value, gap.value, bounds)
+    bounds = one_look(in_blocks(gap, rows[TIME].to_numpy() // DAY, unit_codes(rows)), 0.025)
+    frozen = auc(labels, rows["frozen"].to_numpy())
+    return Period(*head, served.value, frozen, dense.value, gap.value, (bounds.lower, bounds.upper))
+
+
+def conclusion(found: list[Period], outcome: Outcome, budget: float) -> list[str]:
+    """The result in three sentences: accuracy, cost, and what the loop did."""
+    known = [each for each in found if each.auc and each.frozen_auc and each.gap is not None]
+    speedup, rows = outcome.served.select(1 / (1 / pl.col("speedup")).mean()).item(), outcome.served.height
+    accuracy, cost = "No period had both clicks and non-clicks, so there is no AUC.", ""
+    if known:
+        served, frozen = np.array([(each.auc, each.frozen_auc) for each in known]).mean(0)
+        accuracy = (
+            f"The loop served a mean AUC of {served:.4f}, which is {abs(served / frozen - 1):.1%} "
+            f"{'above' if served >= frozen else 'below'} the {frozen:.4f} of the first model left as it was."
+        )
+        within = sum(each.gap is not None and each.gap <= budget for each in known)
+        cost = f", and within the budget of {budget:.2%} of them in {within} of {len(known)} periods"
+    actions = Counter(each.action for each in outcome.decisions)
+    work = (
+        f"It made {outcome.refreshes:,} refreshes and took {actions['fall back']} back, promoted "
+        f"{actions['promote']} "
+        f"of {actions['start']} re-pruned candidates, and left out {outcome.excluded_rows / rows:.1%} of "
+        "the rows as a broken feed."
+    )
+    return [accuracy, f"Its models were {speedup:.0f}× faster than their dense parents{cost}.", work]
 
 
 def as_text(found: list[Period]) -> str:

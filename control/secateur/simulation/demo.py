@@ -13,8 +13,9 @@ from secateur.monitoring.limits import past_limits
 from secateur.rollouts import transitions
 from secateur.simulation.traffic import Traffic, as_rows
 from secateur.simulator import Simulator, World
-from secateur.status.text import describe_comparison, describe_quality
+from secateur.status.text import describe_comparison, describe_quality, notes
 from secateur.upkeep.reading import read_drift
+from secateur.upkeep.refresh.job import refresh_now
 from secateur.upkeep.reprune import reprune
 from secateur_compress import jobs
 from secateur_core.console import say
@@ -40,6 +41,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "deadline": 300,
         "cooldown": 1,
         "run_schedule": False,
+        "refresh": 0,
     },
 }
 WORLD = World(users=1_500, items=150, zipf=0.5, click_delay=0.1, shift=0.6)
@@ -78,6 +80,7 @@ class Demo:
             say(f"The service is at {service.url}, and the status page at {page}")
             self._compare(parent.version, first.version)
             self._drift(first.version)
+            refresh = self._refresh(first.version)
             fresh = self._reprune()
             self._refuse(first.version)
             self.traffic.requests_a_second = _GENTLE
@@ -87,6 +90,7 @@ class Demo:
                 "status_page": page,
                 "first": first.version,
                 "speedup": first.figures.speedup,
+                "refresh": refresh,
                 "promoted": fresh,
                 "refused": first.version,
                 "requests": self.traffic.requests,
@@ -165,20 +169,33 @@ class Demo:
     def _impressions(self) -> float:
         return sum(totals.impressions for totals in self._measured("the controller", bool).totals.values())
 
+    def _refresh(self, first: str) -> int:
+        self._chapter(f"4. A refresh lets {first} learn the newest labels, in seconds")
+        if (made := refresh_now(self.registry, self.settings.loop)) is None:
+            raise SecateurError("The refresh found no new rows.")
+        say(
+            "\n".join(
+                notes(self._measured("the refresh's effect", lambda now: now.refresh and now.refresh.recent))
+            )
+        )
+        return made.number
+
     def _reprune(self) -> str:
-        self._chapter("4. The re-prune job refreshes the parent, and searches again")
+        self._chapter(
+            "5. The re-prune job trains a new parent, for what a refresh cannot mend, and searches again"
+        )
         self.traffic.requests_a_second = _GENTLE
         run = reprune(self.registry, self.settings)
         self.traffic.requests_a_second = _BRISK
         if not (run and run.version):
             raise SecateurError("The re-prune job found no candidate.")
-        self._chapter(f"5. The controller ramps {run.version} up on live evidence")
+        self._chapter(f"6. The controller ramps {run.version} up on live evidence")
         if self._ramp_ended().incumbent != run.version:
             raise SecateurError(f"{run.version} was not promoted.")
         return run.version
 
     def _refuse(self, stale: str) -> None:
-        self._chapter(f"6. Someone starts the stale {stale} again by mistake")
+        self._chapter(f"7. Someone starts the stale {stale} again by mistake")
         reason = f"An operator began the ramp of {stale}, in the shadow."
         self._change(
             lambda current: transitions.start(

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def backtest_page(title: str, periods: Sequence[Period], decisions: Sequence[Rollout], budget: float) -> str:
+def backtest_page(
+    title: str,
+    conclusion: Sequence[str],
+    periods: Sequence[Period],
+    decisions: Sequence[Rollout],
+    budget: float,
+) -> str:
     known = [period for period in periods if period.gap_interval]
     days = [day_number(datetime.fromisoformat(each.start).replace(tzinfo=UTC).timestamp()) for each in known]
 
@@ -46,6 +52,7 @@ def backtest_page(title: str, periods: Sequence[Period], decisions: Sequence[Rol
         "secateur.status",
         "backtest.html",
         title=title,
+        conclusion=conclusion,
         periods=periods,
         decisions=decisions,
         charts=charts,

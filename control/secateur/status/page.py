@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from secateur.monitoring.figures import Interval, Quality, Snapshot
 from secateur.monitoring.limits import past_limits
-from secateur.monitoring.overview import Overview, alarms, moment
-from secateur.status.text import role
+from secateur.monitoring.overview import Overview, alarms, doubts, moment
+from secateur.status.text import notes, role
 from secateur_compress.report.page import AMBER, BLUE, GREEN, GREY, RED, chart, render
 from secateur_core.home.manifest import REPORT, Manifest
 from secateur_core.settings.loop import LoopSettings
@@ -36,6 +36,8 @@ def status_page(
         names=names,
         manifests=manifests[::-1],
         alarms=alarms(view, settings),
+        doubts=doubts(view),
+        notes=notes(view.snapshot) if view.snapshot else [],
         charts=_charts(view.snapshot, tuple(_shown(view.snapshot, versions))) if view.snapshot else [],
         colour=lambda version: _colour(version, _shown(view.snapshot, versions)),
         moment=moment,
@@ -67,7 +69,7 @@ def _charts(snapshot: Snapshot, order: tuple[str, ...]) -> list[tuple[str, Marku
             "{x:.2%}",
         ),
         (
-            "Staleness: AUC lost since the first periods",
+            "Staleness: AUC lost against an up-to-date model",
             lambda each: each.drift.staleness,
             (limits["staleness"],),
             "{x:.1%}",

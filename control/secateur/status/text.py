@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from secateur.monitoring.figures import Comparison, Quality
-from secateur.monitoring.overview import Overview, moment
+from secateur.monitoring.figures import Comparison, Quality, Snapshot
+from secateur.monitoring.overview import Overview, doubts, moment
 from secateur_core.home.rollout import Rollout
 
 DECISION_FIELDS = {"revision", "time", "action", "by", "reason", "evidence"}
@@ -24,6 +24,7 @@ def as_json(view: Overview, alarms: list[str]) -> dict[str, Any]:
         "rollout": rollout_as_json(view.rollout) if view.rollout else None,
         "live": live,
         "alarms": alarms,
+        "in_doubt": doubts(view),
         "decisions": [each.model_dump(mode="json", include=DECISION_FIELDS) for each in view.decisions],
         "reprune": {
             "running": view.job_running,
@@ -51,7 +52,8 @@ def describe_rollout(rollout: Rollout) -> list[str]:
         arm.version: ", ".join(f"{start}–{end - 1}" for start, end in arm.ranges) for arm in rollout.arms
     }
     paused = ", paused" if rollout.paused_at is not None else ""
-    lines = [f"Revision {rollout.revision}{paused}, salt {rollout.salt}"]
+    refresh = f", refresh {number}" if (number := rollout.refreshes.live.number) else ""
+    lines = [f"Revision {rollout.revision}{paused}, salt {rollout.salt}{refresh}"]
     for version in (rollout.incumbent, *rollout.rivals):
         buckets = f", buckets {ranges[version]}" if version in ranges else ""
         lines.append(
@@ -79,6 +81,17 @@ def describe_comparison(seen: Comparison) -> str:
     )
 
 
+def notes(snapshot: Snapshot) -> list[str]:
+    """What is worth knowing, and no cause for alarm."""
+    found = [
+        f"The unit {unit[:80]!r} has {share:.0%} of the recent impressions. Its weight is capped."
+        for unit, share in snapshot.heavy_units.items()
+    ]
+    if (effect := snapshot.refresh) and (paired := effect.recent or effect.latest):
+        found.append(f"Refreshing changes the AUC of {snapshot.incumbent} by {paired.auc.negated()}.")
+    return found
+
+
 def as_text(view: Overview, alarms: list[str]) -> str:
     if view.rollout is None:
         return f"Model {view.name!r} serves nothing yet. Run `secateur compress DATA --label COLUMN`."
@@ -90,6 +103,9 @@ def as_text(view: Overview, alarms: list[str]) -> str:
         lines += [line for quality in view.snapshot.qualities for line in describe_quality(quality)] or [
             "  No impression has matured lately."
         ]
+        lines += [f"  {note}" for note in notes(view.snapshot)]
+        if view.snapshot.qualities and (unclear := doubts(view)):
+            lines.append(f"  Unknown, or too wide to tell from the limit: {', '.join(unclear)}.")
     if view.current and view.current.comparisons:
         lines += [
             "",

@@ -1,34 +1,42 @@
-"""The work of a re-prune: refresh the parent, search again, gate against the incumbent, start a rollout.
+"""The work of a re-prune: train a new parent, search again, gate against the incumbent, start a rollout.
 
 Versions are immutable and the rollout is changed last, so a run that is killed can simply be repeated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from pathlib import Path
 from typing import get_args
 
-import polars as pl
+import numpy as np
 from msgspec.structs import replace
 
 from secateur.monitoring.limits import budget_of
-from secateur.monitoring.live_quality import RECENT_PERIODS
 from secateur.rollouts import transitions
 from secateur.rollouts.compatibility import require_compatible
+from secateur.upkeep.forward_test import ForwardTest
 from secateur.upkeep.plan import Plan
 from secateur.upkeep.runs import Run
 from secateur.upkeep.training_rows import Rows, gather, trained_until
 from secateur_compress import jobs
+from secateur_compress.parents.kinds import retrained_parent
+from secateur_compress.parents.parent import Parent
 from secateur_core.console import say
 from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import Manifest
+from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.rollout import Rollout, RolloutLog
-from secateur_core.logs.splits import LABEL, TIME, WEIGHT, Splits
-from secateur_core.quality.metrics import auc, log_loss
+from secateur_core.logs.splits import Splits
 from secateur_core.settings import Settings
 from secateur_core.settings.compression import LOG_LOSS_LIMIT, Architecture
+from secateur_core.settings.loop import DAY
 
 _SHORT_MEMORY_PERIODS = 2
-_MOST_CALIBRATION_ROWS = 500_000
+_TRIALS_FROM_A_KNOWN_RATE = 3
+_ALL_SEASONS = 330 * DAY
+"""A field that the live model reads may matter in another season, so it is dropped only on rows that span
+this."""
 
 
 class CandidateMaker:
@@ -60,8 +68,7 @@ class CandidateMaker:
             )
             fresh, least = rows.count_after(unseen_after), self.settings.loop.min_fresh_rows
             if fresh >= least:
-                make = self._recalibrated if self.plan.recalibrate else self._searched
-                candidate = make(rows, unseen_after, given_parent)
+                candidate = self._searched(rows, unseen_after, given_parent)
             elif given_parent:
                 self._tell(
                     f"{given_parent.version} has seen nearly all rows, so the shadow is its first test."
@@ -81,84 +88,90 @@ class CandidateMaker:
         say(news)
         self._told.append(news)
 
-    def _recalibrated(self, rows: Rows, unseen_after: float, _: Manifest | None) -> Manifest:
-        since = max(unseen_after, rows.newest - RECENT_PERIODS * self.settings.loop.period)
-        recent = rows.frame.filter(pl.col(TIME) > since).top_k(_MOST_CALIBRATION_ROWS, by=TIME).collect()
-        candidate = jobs.recalibrate(self.registry, self.incumbent, recent)
-        self._tell(
-            f"{candidate.version} is {self.incumbent.version}, recalibrated on {recent.height:,} rows."
-        )
-        return candidate
-
     def _searched(self, rows: Rows, unseen_after: float, given_parent: Manifest | None) -> Manifest | None:
-        half_life, seed = self.settings.loop.half_life, self.settings.train.seed
-        unseen_splits = rows.split(self.budget, half_life, seed, unseen_after)
-        parent, splits = given_parent or self.old_parent, unseen_splits
-        if self.plan.refresh and not given_parent:
-            parent, splits = self._refreshed(rows, unseen_after)
-        if parent != self.old_parent:
-            loss, _ = self._losses(self.old_parent, parent, splits.test, unseen_after)
-            better = f"{parent.version} {_gains_or_loses(loss)} of AUC against {self.old_parent.version}"
-            # Even a small loss is refused, or losses would add up from month to month.
-            if loss <= 0:
-                self._tell(f"The new parent {better}.")
-            else:
-                self._tell(f"The new parent {better}, which therefore stays.")
-                parent, splits = self.old_parent, unseen_splits
-        candidate = self._compress(parent, splits)
-        if candidate is None:
+        loop, rollout = self.settings.loop, self.log.latest()
+        refresh = rollout.refresh_of(self.incumbent.version) if rollout else 0
+        splits = rows.split(self.budget, loop.half_life, self.settings.train.seed, unseen_after)
+        test, parent = ForwardTest(splits, loop, refreshed=bool(refresh)), self.old_parent
+        if given_parent:
+            if self._beats_old_parent(test, self._forward(test, given_parent), given_parent.version):
+                parent = given_parent
+        elif self.plan.retrain:
+            parent, splits = self._retrained(rows, splits, test) or (parent, splits)
+        # The child of a team's own parent can be fresher all the same, since its other teachers are.
+        nothing_to_gain = parent == self.old_parent and parent.origin == "built-in" and self.incumbent.rate
+        if nothing_to_gain and not self.plan.search:
             return None
-        loss, rise = self._losses(self.incumbent, candidate, splits.test, unseen_after)
-        # The child of an old parent can be fresher all the same, since its other teachers saw the new rows.
-        fresher = parent != self.old_parent or loss < -self.budget
+        read = RefreshLog(self.registry).ranker(self.incumbent, refresh).schema.fields
+        kept = {field.column for field in read} if rows.span < _ALL_SEASONS else set()
+        if (candidate := self._compress(parent, splits, kept)) is None:
+            return None
+        change = test.change(self._forward(test, self.incumbent), self._forward(test, candidate))
+        fresher = parent != self.old_parent or change.auc_loss.estimate < -self.budget
         if not (fresher or self.plan.gap or candidate.rate > self.incumbent.rate):
             self._tell(f"It is neither fresher nor bolder than {self.incumbent.version}, which stays.")
             return None
-        against = f"{candidate.version} {_gains_or_loses(loss)} of AUC against {self.incumbent.version}"
-        if not (loss <= self.budget and rise <= LOG_LOSS_LIMIT):
-            self._tell(f"{against}, and its log loss differs by {rise:+.2%}. It is not rolled out.")
+        against = f"On later rows, {candidate.version} {change} against {self.incumbent.version}"
+        if not (change.auc_loss.estimate <= self.budget and change.log_loss_rise.lower <= LOG_LOSS_LIMIT):
+            self._tell(
+                f"{against}, and its log loss differs by {change.log_loss_rise}. It is not rolled out."
+            )
             return None
-        self._tell(f"{against}.")
+        self._tell(f"{against}{', both refreshed' * bool(refresh)}.")
         return candidate
 
-    def _refreshed(self, rows: Rows, unseen_after: float) -> tuple[Manifest, Splits]:
-        """After an abrupt change old rows mislead, so a stale model also gets a rival with a short memory."""
-        loop, trained = self.settings.loop, []
+    def _retrained(self, rows: Rows, splits: Splits, test: ForwardTest) -> tuple[Manifest, Splits] | None:
+        """A new parent, which is registered only if it beats the old one."""
+        loop, choices = self.settings.loop, [splits]
         short = _SHORT_MEMORY_PERIODS * loop.period
-        tries_short = (
+        # After an abrupt change old rows mislead, so a stale model also gets a rival with a short memory.
+        if (
             self.plan.stale
             and short < loop.half_life
             and rows.count_after(rows.newest - short) >= loop.min_fresh_rows
-        )
-        # A user's module goes on from its old weights. Every other refresh starts afresh.
-        held_out_after = unseen_after if self.old_parent.origin == "module" else 0.0
-        for half_life in (loop.half_life, short) if tries_short else (loop.half_life,):
-            splits = rows.split(self.budget, half_life, self.settings.train.seed, held_out_after)
-            trained.append((self._trained(splits), splits))
-        if not tries_short:
-            return trained[0]
-        # The newest rows are few, so all count that neither of the two trained on.
-        older, newest = (pl.concat([splits.valid, splits.test]) for _, splits in trained)
-        unseen = newest.join(older, on=newest.collect_schema().names(), how="semi", nulls_equal=True)
-        patient, hasty = trained
-        return hasty if self._losses(patient[0], hasty[0], unseen, 0.0)[0] < 0 else patient
+        ):
+            choices.append(rows.fading(splits, short))
+        with ExitStack() as folders:
+            rivals = [self._trained(each, folders.enter_context(scratch_folder())) for each in choices]
+            scores = [test.scores(rival.scorer, rival.scorer.schema) for rival in rivals]
+            best = -1 if test.change(scores[0], scores[-1]).auc_loss.estimate < 0 else 0
+            if not self._beats_old_parent(test, scores[best], "a new parent"):
+                return None
+            return self.registry.register(rivals[best].description, rivals[best].folder), choices[best]
 
-    def _trained(self, splits: Splits) -> Manifest:
-        return jobs.refresh_parent(self.registry, self.old_parent, splits, self.settings)
+    def _trained(self, splits: Splits, folder: Path) -> Parent:
+        return retrained_parent(self.registry, self.old_parent, self.settings, folder, splits)
 
-    def _compress(self, parent: Manifest, splits: Splits | None) -> Manifest | None:
-        start_rate = (
-            self.incumbent.rate
-            if self.plan.max_rate is None
-            else min(self.incumbent.rate, self.plan.max_rate)
+    def _beats_old_parent(self, test: ForwardTest, scores: np.ndarray, name: str) -> bool:
+        """Even a small loss is refused, or losses would add up from month to month."""
+        change = test.change(self._forward(test, self.old_parent), scores)
+        better = change.auc_loss.estimate <= 0
+        self._tell(
+            f"On later rows, {name} {change} against "
+            f"{self.old_parent.version}{', which therefore stays' * (not better)}."
         )
+        return better
+
+    def _forward(self, test: ForwardTest, version: Manifest) -> np.ndarray:
+        parent = self.registry.schema(self.registry.manifest(version.dense_version))
+        return test.scores(
+            Scorer.from_registry(self.registry, version.version), parent, trained_until(version)
+        )
+
+    def _compress(
+        self, parent: Manifest, splits: Splits | None, kept: Collection[str] = ()
+    ) -> Manifest | None:
+        rate, most, compress = self.incumbent.rate, self.plan.max_rate, self.settings.compress
+        changes: dict[str, object] = {"keep": tuple(sorted({*compress.keep, *kept}))}
+        if rate and "trials" not in compress.model_fields_set:
+            changes["trials"] = _TRIALS_FROM_A_KNOWN_RATE
         candidate = jobs.compress(
             self.registry,
             parent,
-            self.settings,
+            self.settings.model_copy(update={"compress": compress.model_copy(update=changes)}),
             splits=splits,
-            start_rate=start_rate or None,
-            max_rate=self.plan.max_rate,
+            start_rate=(rate if most is None else min(rate, most)) or None,
+            max_rate=most,
         )
         speedup = candidate.figures.speedup
         if not (candidate.gate and candidate.gate.passed):
@@ -169,20 +182,6 @@ class CandidateMaker:
             f"{'the stand-in for ' * parent.has_stand_in}{parent.version}."
         )
         return candidate
-
-    def _losses(self, old: Manifest, new: Manifest, rows: pl.LazyFrame, after: float) -> tuple[float, float]:
-        """The relative fall in AUC and rise in log loss, on the rows after a time. NaN if too few."""
-        frame = rows.filter(pl.col(TIME) > after).collect()
-        if frame[LABEL].n_unique() < 2:
-            return float("nan"), float("nan")
-        labels, weights = frame[LABEL].to_numpy(), frame[WEIGHT].to_numpy()
-        before, now = (
-            Scorer.from_registry(self.registry, each.version).score_frame(frame) for each in (old, new)
-        )
-        return (
-            1 - auc(labels, now, weights) / auc(labels, before, weights),
-            log_loss(labels, now, weights) / log_loss(labels, before, weights) - 1,
-        )
 
     def _obstacle(self, rollout: Rollout) -> str | None:
         if rollout.paused_at is not None:
@@ -237,10 +236,6 @@ class CandidateMaker:
             ),
         ):
             self._tell(f"The rollout of {candidate.version} has begun, in the shadow.")
-
-
-def _gains_or_loses(loss: float) -> str:
-    return f"gains {abs(loss):.2%}" if loss <= 0 else f"loses {loss:.2%}"
 
 
 def _inheriting(settings: Settings, parent: Manifest, budget: float) -> Settings:

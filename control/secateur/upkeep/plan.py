@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from secateur.monitoring.limits import past_limits
+from secateur.monitoring.limits import drift_figures, in_doubt, past_limits
 from secateur.upkeep.reading import Reading
 from secateur_core.home.manifest import Manifest
 
@@ -13,34 +13,32 @@ _RETREAT = 1.5
 @dataclass(frozen=True)
 class Plan:
     reason: str
-    refresh: bool = False
+    retrain: bool = False
+    """Whether a new dense parent is trained."""
     search: bool = False
+    """Whether to search again even if the old parent stays."""
     stale: bool = False
     gap: bool = False
-    recalibrate: bool = False
     sibling: int | None = None
     """The point of the incumbent's frontier to move to at once."""
     max_rate: float | None = None
 
     @property
     def does_something(self) -> bool:
-        return self.search or self.recalibrate
+        return self.search or self.retrain
 
 
 def make_plan(
     reading: Reading, incumbent: Manifest, limits: dict[str, float], *, due: bool, asked: bool
 ) -> Plan:
     """`due` says that the month is up, and `asked` that someone ran the job although it may not be."""
-    drift, past = reading.drift, past_limits(reading.drift, limits)
+    figures, past = drift_figures(reading.drift), past_limits(reading.drift, limits)
     stale, gap = "staleness" in past, "compression_gap" in past
     findings = [
-        f"its {name.replace('_', ' ')} is {figure}, past the limit of {limits[name]:.2%}"
-        for name, figure in (
-            ("staleness", drift.staleness),
-            ("compression_gap", drift.gap),
-            ("calibration", drift.calibration),
-        )
-        if name in past
+        f"its {name.replace('_', ' ')} is {figure}, {'past' if name in past else 'too wide to tell from'} "
+        f"the limit of {limits[name]:.2%}"
+        for name, figure in figures.items()
+        if figure and name in {*past, *in_doubt(reading.drift, limits)}
     ]
     if reading.unknown:
         findings.append(f"its drift is unknown ({reading.unknown}), so nothing bolder is shipped")
@@ -56,20 +54,18 @@ def make_plan(
         below = max(1 - _RETREAT * (1 - incumbent.rate), incumbent.rate / 2)
         return Plan(
             reason,
-            refresh=due or stale,
+            retrain=due or stale,
             search=True,
             stale=stale,
             gap=True,
             sibling=safer[-1] if fits else None,
             max_rate=below,
         )
-    if "calibration" in past and not (stale or due):
-        return Plan(reason, recalibrate=True)
     if stale or due or asked:
         return Plan(
             reason,
-            refresh=True,
-            search=True,
+            retrain=True,
+            search=asked,
             stale=stale,
             max_rate=incumbent.rate if reading.unknown else None,
         )

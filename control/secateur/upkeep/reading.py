@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 
 from secateur.monitoring.figures import Drift, Interval, Snapshot, load_snapshot
+from secateur.monitoring.limits import DRIFT_METRICS
 from secateur_core.home.registry import Registry
 from secateur_core.settings.loop import LoopSettings
 
-DRIFT_METRICS = {"gap": "compression_gap", "staleness": "staleness", "calibration": "calibration"}
-"""The fields of `Drift`, and the names of their metrics and limits."""
 TICK, LAG, FEED = "controller_last_tick_timestamp_seconds", "controller_lag_seconds", "feed_broken"
 
 

@@ -6,9 +6,8 @@ from secateur.controller.lease import JOB, Lease
 from secateur.monitoring.limits import limits_of
 from secateur.upkeep.plan import Plan, make_plan
 from secateur.upkeep.reading import Reading, read_drift
-from secateur.upkeep.runs import Run, next_number, next_scheduled, recent_runs, resting, save_run
+from secateur.upkeep.runs import Run, live_ranker, next_number, next_scheduled, recent_runs, resting, save_run
 from secateur_core.console import say
-from secateur_core.errors import InputError
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings import Settings
@@ -21,10 +20,12 @@ def plan_if_due(log: RolloutLog, rollout: Rollout, reading: Reading, settings: S
     due = next_scheduled(log, runs, settings.loop) <= now
     # A trial may be the answer to the drift already, and a pause stops all but the schedule.
     occupied = rollout.challengers or rollout.paused_at is not None
-    if resting(runs, settings.loop, now, due=due) or (occupied and not due):
+    if occupied and not due:
         return None
     incumbent = registry.manifest(rollout.incumbent)
-    return make_plan(reading, incumbent, limits_of(settings, incumbent), due=due, asked=False)
+    plan = make_plan(reading, incumbent, limits_of(settings, incumbent), due=due, asked=False)
+    new_gap = plan.gap and all(run.gap_of != incumbent.version for run in runs)
+    return None if resting(runs, settings.loop, now, urgent=due or new_gap) else plan
 
 
 def reprune(
@@ -32,15 +33,7 @@ def reprune(
 ) -> Run | None:
     """None if `if_due` was given and nothing is due."""
     log = RolloutLog(registry)
-    rollout = log.latest()
-    if rollout is None:
-        raise InputError(
-            f"Model {registry.name!r} in {registry.store.home} serves nothing yet. Run `compress` first."
-        )
-    if registry.manifest(rollout.incumbent).kind != "ranker":
-        raise InputError(
-            f"{registry.name} takes tensors. Only a ranker has labelled rows to be re-pruned on."
-        )
+    rollout = live_ranker(log)
     given = registry.parent(parent) if parent else None
 
     lease = Lease(registry, JOB)
@@ -50,12 +43,12 @@ def reprune(
             registry.manifest(rollout.incumbent),
             read_drift(registry, rollout.incumbent, settings.loop),
         )
+        due = bool(given) or next_scheduled(log, recent_runs(registry), settings.loop) <= registry.clock()
         if if_due and not given:
             plan = plan_if_due(log, rollout, reading, settings)
             if plan is None or not (plan.does_something or reading.unknown):
                 return None
         else:
-            due = bool(given) or next_scheduled(log, recent_runs(registry), settings.loop) <= registry.clock()
             plan = make_plan(reading, incumbent, limits_of(settings, incumbent), due=due, asked=True)
         say(plan.reason)
         run = Run(
@@ -64,7 +57,9 @@ def reprune(
             plan.reason,
             source="prometheus" if settings.loop.prometheus else "controller",
             unknown=bool(reading.unknown),
-            refresh=plan.refresh,
+            refresh=plan.retrain,
+            early=if_due and not due,
+            gap_of=incumbent.version if plan.gap else None,
         )
         save_run(registry, run)
         try:

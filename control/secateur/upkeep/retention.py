@@ -1,16 +1,20 @@
-"""Deleting old versions and labelled rows, and never one that a rollout or a rollback needs."""
+"""Deleting old versions, refreshes and labelled rows, and never one that a rollout or a rollback needs."""
 
 import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from secateur_core.home.manifest import MANIFEST, Manifest
+from secateur_core.home.manifest import MANIFEST, MODEL, SCHEMA, Manifest
+from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.registry import Registry
-from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.home.rollout import Refreshes, Rollout, RolloutLog
 from secateur_core.settings import Settings
 from secateur_core.settings.data import DataSettings
 from secateur_core.settings.loop import DAY
+
+KEPT_REFRESHES = 20
+"""With one a day, enough for each record that the journal holds."""
 
 # A version's claim outlives it, so that its number is never given to another model.
 _CLAIM = "/claim"
@@ -126,3 +130,13 @@ def _expired_labelled(registry: Registry, history: float) -> dict[str, int]:
     # Counted back from the newest rows, so that a model whose traffic has stopped keeps its last months.
     horizon = min(registry.clock(), max(ends.values(), default=0)) - history
     return {key: sizes[key] for key, end in ends.items() if end < horizon}
+
+
+def retire_refreshes(log: RefreshLog, refreshes: Refreshes) -> None:
+    """Delete the weights of all but the newest refreshes. Their records stay, with each file's checksum."""
+    store, needed = log.registry.store, (refreshes.live.number, refreshes.replaced.number)
+    for number in reversed([each for each in log.numbers()[:-KEPT_REFRESHES] if each not in needed]):
+        if not (keys := [key for key in store.sizes(log.key(number)) if key.endswith((MODEL, SCHEMA))]):
+            return
+        for key in keys:
+            store.delete(key)

@@ -1,4 +1,5 @@
-"""Sampling more rows than a refresh may train on. The newest, which weigh most, are the likeliest to stay."""
+"""Sampling more rows than a re-prune may train on. The newest, which weigh most, are the likeliest to
+stay."""
 
 import numpy as np
 import polars as pl

@@ -1,7 +1,7 @@
 """The rows that a re-prune learns from and is judged on."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
@@ -12,6 +12,7 @@ import polars as pl
 from secateur.labelling.checkpoint import load_checkpoint
 from secateur.labelling.exclusions import without
 from secateur.labelling.labelled import list_labelled, read_rows, write_rows
+from secateur.labelling.unit_weights import with_capped_units
 from secateur.upkeep.thinning import CHANCE, find_horizon, thin
 from secateur_core.console import say
 from secateur_core.errors import DamagedFile, InputError
@@ -23,10 +24,13 @@ from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT, Splits
 from secateur_core.settings.loop import DAY, LoopSettings
 
 LOG_WEIGHT = "__log_weight__"
-"""Set in the rows of the user's first log, which each refreshed parent's splits hand on to the next."""
+"""Set in the rows of the user's first log, which each new parent's splits hand on to the next."""
 
-TEST_SHARES, LEAST_POOL_ROWS = (0.05, 0.1), 5_000
-"""The newest rows teach most, so the share rises only if the gate would get under half of what it wants."""
+LEAST_POOL_ROWS = 5_000
+# The newest rows teach most, so only so many of the last half-life's, and of those new to the incumbent, are
+# held out.
+_MOST_OF_RECENT, _MOST_OF_UNSEEN = 0.15, 0.3
+_TEST_SHARE = 2 / 3
 # The gate's error falls with the root of the clicks: this many settle a budget of 0.5%.
 _GATE_CLICKS, _GATE_BUDGET, _MOST_TEST_ROWS = 2_000, 0.005, 500_000
 _FORGOTTEN_AFTER_HALF_LIVES = 8
@@ -37,6 +41,10 @@ _PART_ROWS = 250_000
 
 def _ingested_folder(registry: Registry) -> str:
     return f"{registry.prefix}/ingested"
+
+
+def list_ingested(registry: Registry) -> list[str]:
+    return list(registry.store.sizes(_ingested_folder(registry)))
 
 
 def refuse_future(registry: Registry, rows: pl.LazyFrame, source: str) -> None:
@@ -81,29 +89,44 @@ class Rows:
             ((pl.col(TIME) < end) * -seconds for end, seconds in self.silences), self.newest - pl.col(TIME)
         )
 
+    @property
+    def span(self) -> float:
+        return self.frame.select(self.age.max()).collect().item() or 0.0
+
     def count_after(self, time: float) -> int:
         return int(self.frame.select((pl.col(TIME) > time).sum()).collect().item())
 
-    def split(self, budget: float, half_life: float, seed: int, held_out_after: float = 0.0) -> Splits:
-        """Hold out a random share of the newest rows, and train on all the rest, the older the lighter."""
-        unseen = self.frame.filter(pl.col(TIME) > held_out_after).select(TIME, LABEL, age=self.age).collect()
-        within_half_life = int((unseen["age"] < half_life).sum())
-        recent = unseen.top_k(max(within_half_life, LEAST_POOL_ROWS), by=TIME)
+    def split(self, budget: float, half_life: float, seed: int, unseen_after: float = 0.0) -> Splits:
+        """Hold out the newest rows, all of them later than `unseen_after`, and train on those before."""
+        rows = self.frame.select(TIME, LABEL, age=self.age, draw=_draw(seed)).collect()
+        recent = rows.top_k(max(int((rows["age"] < half_life).sum()), LEAST_POOL_ROWS), by=TIME)
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
         clicks = _GATE_CLICKS * max(_GATE_BUDGET / budget, 1) ** 2
-        test_rows = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS)
-        share = float(np.clip(test_rows / 2 / max(recent.height, 1), *TEST_SHARES))
-        pool = recent[TIME].top_k(int(test_rows / share)).min()
-        # Equal rows fall on the same side.
-        draw = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT, CHANCE)).hash(seed) / 2.0**64
-        test, held_out = ((pl.col(TIME) >= pool) & (draw < limit) for limit in (share, 1.5 * share))
-        half_lives = self.age / half_life
-        train = self.frame.filter(~held_out, half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(
-            (pl.col(WEIGHT) * 0.5**half_lives).cast(pl.Float32)
+        wanted = min(clicks / max(min(rate, 1 - rate), 1e-6), _MOST_TEST_ROWS) / _TEST_SHARE
+        unseen = int((rows[TIME] > unseen_after).sum())
+        count = max(int(min(wanted, _MOST_OF_RECENT * recent.height, _MOST_OF_UNSEEN * unseen)), 1)
+        # Rows of one moment are told apart by their draws, so equal rows fall on the same side.
+        time, draw = (
+            rows.top_k(count, by=[TIME, "draw"]).bottom_k(1, by=[TIME, "draw"]).select(TIME, "draw").row(0)
         )
-        return Splits(
-            self.columns, self.roles, train, self.frame.filter(held_out & ~test), self.frame.filter(test)
+        held_out = (pl.col(TIME) > time) | ((pl.col(TIME) == time) & (_draw(seed) >= draw))
+        test = _draw(seed + 1) < _TEST_SHARE
+        splits = Splits(
+            self.columns, self.roles, *map(self.frame.filter, (~held_out, held_out & ~test, held_out & test))
         )
+        return self.fading(splits, half_life)
+
+    def fading(self, splits: Splits, half_life: float) -> Splits:
+        """With the training rows the lighter, the older they are."""
+        half_lives = (self.age - splits.train.select(self.age.min()).collect().item()) / half_life
+        weight = (pl.col(WEIGHT) * 0.5**half_lives).cast(pl.Float32)
+        return replace(
+            splits, train=splits.train.filter(half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(weight)
+        )
+
+
+def _draw(seed: int) -> pl.Expr:
+    return pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT, CHANCE)).hash(seed) / 2.0**64
 
 
 def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir: Path) -> Rows:
@@ -114,7 +137,7 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
     # A feed that has just broken has already cost the last window some clicks, without showing it yet.
     sound_until = checkpoint.labelled_until - settings.attribution_window
     excluded = checkpoint.excluded(registry)
-    ingested = list(registry.store.sizes(_ingested_folder(registry)))
+    ingested = list_ingested(registry)
     total = log_rows + sum(int(key.rpartition("-")[2].removesuffix(".parquet")) for key in ingested)
     served = []
     for file in reversed(list_labelled(registry, until=sound_until)):
@@ -124,7 +147,7 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
         total += file.rows
     horizon = -np.inf
     if total > settings.max_training_rows:
-        undated = chain([log], (frame.lazy() for frame in _read(registry, ingested, stored.columns)))
+        undated = chain([log], (frame.lazy() for frame in read_conformed(registry, ingested, stored.columns)))
         counts = [_counted(rows, settings.half_life) for rows in undated]
         dated = [(file.end, 1.0, file.rows) for file in served]
         counts.append(pl.DataFrame(dated, counts[0].schema, orient="row"))
@@ -132,14 +155,16 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
 
     def frames() -> Iterator[pl.DataFrame]:
         yield from log.collect_batches(chunk_size=_PART_ROWS)
-        yield from _read(registry, ingested, stored.columns)
-        for frame in _read(registry, [file.key for file in reversed(served)], stored.columns):
+        yield from read_conformed(registry, ingested, stored.columns)
+        for frame in read_conformed(registry, [file.key for file in reversed(served)], stored.columns):
             yield frame.filter(pl.col(TIME).is_between(log_until, sound_until, closed="none"))
 
     paths = []
     for number, part in enumerate(_in_parts(without(frame, excluded) for frame in frames())):
         paths.append(workdir / f"{number:06d}.parquet")
-        thin(part, horizon, settings.half_life, number).write_parquet(paths[-1], compression="lz4")
+        thin(with_capped_units(part, settings.period), horizon, settings.half_life, number).write_parquet(
+            paths[-1], compression="lz4"
+        )
     frame = pl.scan_parquet(paths, glob=False) if paths else log.clear()
     newest = frame.select(pl.max(TIME)).collect().item() or 0.0
     days = frame.select((pl.col(TIME) // DAY).unique().sort()).collect()[TIME]
@@ -175,7 +200,9 @@ def _first_log(stored: Splits, parent: Manifest) -> pl.LazyFrame:
     return rows.select(_shaped(stored.columns))
 
 
-def _read(registry: Registry, keys: Sequence[str], columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+def read_conformed(
+    registry: Registry, keys: Iterable[str], columns: Sequence[Column]
+) -> Iterator[pl.DataFrame]:
     for key in keys:
         try:
             frame = read_rows(registry, key)

@@ -12,6 +12,9 @@ FORMAT = 2
 IDS, NUMBERS, SCORE = "ids", "numbers", "score"
 """A ranker's ONNX inputs (int32 and float32, a row for each raw row) and its output (a probability)."""
 
+IDS_BESIDE_PORTS = "secateur:ids"
+"""The same as `ids`, for the refresh of a team's own graph, whose inputs may have any name."""
+
 FALLBACK, PADDING = 0, 1
 """Rows that open a field's part of the table: any field's rare, unseen or missing value; a list's filler."""
 
@@ -78,7 +81,8 @@ class Schema(msgspec.Struct, frozen=True):
     """The parent's columns, including those that no field reads any more."""
     fields: tuple[Field, ...]
     ports: tuple[Port, ...] = ()
-    """If there are any, the graph takes these in place of `ids`, and the fields only serve monitoring."""
+    """If there are any, the graph takes these in place of `ids`, and the fields serve monitoring and
+    refreshes."""
     format: int = FORMAT
 
     @property

@@ -23,13 +23,17 @@ def sample_inputs(path: Path) -> dict[str, np.ndarray]:
 
 
 def record_answers(folder: Path) -> KnownAnswers:
-    rows: Sequence[Mapping[str, object]] = ()
     if (folder / SCHEMA).exists():
-        scorer = Scorer.from_folder(folder)
-        rows = scorer.schema.example_rows(_ROWS)
-        outputs = scorer.score_rows(rows)
-    else:
-        outputs = open_session(folder / MODEL).run(None, sample_inputs(folder / SAMPLE))[0]
+        return answers_of(Scorer.from_folder(folder))
+    return _known((), open_session(folder / MODEL).run(None, sample_inputs(folder / SAMPLE))[0])
+
+
+def answers_of(scorer: Scorer) -> KnownAnswers:
+    rows = scorer.schema.example_rows(_ROWS)
+    return _known(rows, scorer.score_rows(rows))
+
+
+def _known(rows: Sequence[Mapping[str, object]], outputs: np.ndarray) -> KnownAnswers:
     if not np.isfinite(outputs).all():
         raise SecateurError("The model's outputs are not finite, so it was not registered.")
     return KnownAnswers(rows=tuple(map(dict, rows)), outputs=outputs.ravel()[:_MOST_OUTPUTS].tolist())

@@ -101,9 +101,13 @@ class Registry:
         """A version's file on this machine, after a check against its checksum."""
         if name not in manifest.files:
             raise InputError(f"{self.name} {manifest.version} has no {name}.")
-        path = self.store.path(self.key(manifest.version, name))
-        if _describe(path) != manifest.files[name]:
-            raise StoreError(f"{name} of {self.name} {manifest.version} is damaged: its checksum differs.")
+        what = f"{name} of {self.name} {manifest.version}"
+        return self.verified(self.key(manifest.version, name), manifest.files[name], what)
+
+    def verified(self, key: str, expected: StoredFile, what: str) -> Path:
+        path = self.store.path(key)
+        if describe_file(path) != expected:
+            raise StoreError(f"{what} is damaged: its checksum differs.")
         return path
 
     def copy_files(self, manifest: Manifest, names: Iterable[str], folder: Path) -> None:
@@ -139,7 +143,7 @@ class Registry:
             **{name: getattr(description, name) for name in Description.model_fields},
             version=f"v{number}",
             created=self.clock(),
-            files={name: _describe(path) for name, path in sorted(paths.items())},
+            files={name: describe_file(path) for name, path in sorted(paths.items())},
             known_answers=answers,
         )
         for name, path in paths.items():
@@ -168,6 +172,6 @@ class Registry:
             return self.register(manifest.model_copy(update=changes), scratch)
 
 
-def _describe(path: Path) -> StoredFile:
+def describe_file(path: Path) -> StoredFile:
     with path.open("rb") as file:
         return StoredFile(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=path.stat().st_size)

@@ -12,7 +12,7 @@ from secateur_core.home.formats import decode
 from secateur_core.home.manifest import Record
 from secateur_core.home.registry import Registry
 
-FORMAT = 1
+FORMAT = 2
 BUCKETS = 10_000
 
 Actor = Literal["operator", "controller", "job"]
@@ -50,6 +50,26 @@ class Ramp(Record):
         return self.stage == len(self.stages) - 1
 
 
+class LiveRefresh(Record):
+    """The refresh whose weights the versions answer with. Number 0 is none: they answer as registered."""
+
+    number: int = 0
+    versions: tuple[str, ...] = ()
+    undoable_for: str | None = None
+    """While this version is the incumbent, a rollback takes the refresh back before it does anything else."""
+
+
+class Refreshes(Record):
+    live: LiveRefresh = LiveRefresh()
+    replaced: LiveRefresh = LiveRefresh()
+    taken_back: tuple[int, ...] = ()
+    """What these had learnt is left out of all later refreshes."""
+
+    @property
+    def newest(self) -> int:
+        return max((self.live.number, *self.taken_back))
+
+
 class Rollout(Record):
     format: int = FORMAT
     revision: int = 0
@@ -67,6 +87,7 @@ class Rollout(Record):
     previous: tuple[str, ...] = ()
     """Earlier incumbents that a rollback returns to, the latest last."""
     sent_back: tuple[str, ...] = ()
+    refreshes: Refreshes = Refreshes()
     salt_revision: int = 0
     """The first revision with this salt and incumbent: where the present experiment began."""
     arms_revision: int = 0
@@ -91,6 +112,10 @@ class Rollout(Record):
         """Every version that is compared with the incumbent."""
         versions = [*self.challengers, *self.shadows, *([self.holdback] if self.holdback else [])]
         return tuple(dict.fromkeys(versions))
+
+    def refresh_of(self, version: str) -> int:
+        live = self.refreshes.live
+        return live.number if version in live.versions else 0
 
     def bucket_versions(self) -> list[str]:
         """The version of each bucket, for the request path to index."""
@@ -139,6 +164,7 @@ class RolloutLog:
         """Store the revision that follows `after`. None means that another writer got there first."""
         number = after.revision + 1 if after else 1
         stamp = {
+            "format": FORMAT,
             "revision": number,
             "time": self.registry.clock(),
             "salt_revision": number,
@@ -215,5 +241,6 @@ def split(current: Rollout | None, percents: Mapping[str, float], reason: str) -
         paused_at=current.paused_at,
         previous=current.previous + ((current.incumbent,) if incumbent != current.incumbent else ()),
         sent_back=tuple(version for version in current.sent_back if version not in shares),
+        refreshes=current.refreshes,
         reason=reason,
     )

@@ -1,7 +1,8 @@
 """The journal as one table, with a row for each scored row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -10,11 +11,12 @@ import polars as pl
 from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
 from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.journal import segments
 from secateur_core.journal.reader import read_bytes, scored_rows
 
 _LEADING = ("request_id", "row", "unit", "version", "score", "shown", "clicked")
-_TRAILING = ("served_at", "assigned", "revision", "probability")
+_TRAILING = ("served_at", "assigned", "revision", "refresh", "probability")
 
 
 def _contents(registry: Registry) -> Iterator[bytes]:
@@ -55,7 +57,7 @@ def _feature_names(columns: Sequence[Column]) -> list[str]:
 
 def export_journal(registry: Registry, out: Path) -> int:
     """Write Parquet, and return the number of damaged bytes that were passed over."""
-    columns, damaged = served_columns(registry), 0
+    columns, damaged, revision = served_columns(registry), 0, cache(RolloutLog(registry).revision)
     with scratch_folder(out.parent) as scratch:
         rows, feedback = [], []
         # An empty segment comes first, so that an empty journal gives a table with all its columns.
@@ -65,7 +67,9 @@ def export_journal(registry: Registry, out: Path) -> int:
             known, features = scored_rows(records.requests, columns)
             features.columns = [f"feature {index}" for index in range(len(columns))]
             rows.append(scratch / f"rows-{part}")
-            known.with_columns(*features, part=part).write_parquet(rows[-1], compression="lz4")
+            known.with_columns(*features, refresh=_refreshes(known, revision), part=part).write_parquet(
+                rows[-1], compression="lz4"
+            )
             feedback.append(scratch / f"feedback-{part}")
             records.feedback.write_parquet(feedback[-1], compression="lz4")
         table = _join(pl.scan_parquet(rows, glob=False), pl.scan_parquet(feedback, glob=False))
@@ -73,6 +77,17 @@ def export_journal(registry: Registry, out: Path) -> int:
         table.select(*_LEADING, *_TRAILING, *named).sink_parquet(scratch / "table")
         (scratch / "table").replace(out)
     return damaged
+
+
+def _refreshes(known: pl.DataFrame, revision: Callable[[int], Rollout | None]) -> pl.Expr:
+    """The refresh whose weights gave each score, as its revision has it."""
+    numbers = pl.lit(None, pl.Int32)
+    for number in known["revision"].unique():
+        if rollout := revision(number):
+            live = rollout.refreshes.live
+            found = (pl.col("version").is_in(live.versions) * live.number).cast(pl.Int32)
+            numbers = pl.when(revision=number).then(found).otherwise(numbers)
+    return numbers
 
 
 def _join(rows: pl.LazyFrame, feedback: pl.LazyFrame) -> pl.LazyFrame:

@@ -36,6 +36,9 @@ def _check_stages(stages: tuple[float, ...]) -> tuple[float, ...]:
 Duration = Annotated[float, BeforeValidator(_read_duration), Field(gt=0, allow_inf_nan=False)]
 """Seconds, written as `3600`, `90s`, `15m`, `1h` or `14d`."""
 
+DurationOrNever = Annotated[float, BeforeValidator(_read_duration), Field(ge=0, allow_inf_nan=False)]
+"""0 is never."""
+
 Limit = Annotated[Share, Field(gt=0, lt=1)]
 
 
@@ -63,6 +66,9 @@ class LoopSettings(Section):
     staleness_limit: Limit = 0.02
     calibration_limit: Limit = 0.1
     feature_drift_limit: PositiveFloat = 0.25
+
+    refresh: DurationOrNever = DAY
+    """How often the controller gives the live versions what the newest labels teach."""
 
     run_schedule: bool = True
     schedule: Annotated[str, AfterValidator(_check_schedule)] = "0 0 1 * *"

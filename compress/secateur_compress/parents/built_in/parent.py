@@ -42,8 +42,10 @@ class BuiltInParent(Parent):
         return ranker_problem(built_in_ranker(self.network, schema), schema, self.splits)
 
 
-def train_built_in(splits: Splits, settings: TrainSettings, folder: Path) -> BuiltInParent:
-    write_dense(splits, settings, Regimen(), folder)
+def train_built_in(
+    splits: Splits, settings: TrainSettings, folder: Path, regimen: Regimen | None = None
+) -> BuiltInParent:
+    write_dense(splits, settings, regimen or Regimen(), folder)
     parent = BuiltInParent(folder, splits)
     parent.describe(architecture=settings.arch, seed=settings.seed)
     return parent

@@ -8,7 +8,7 @@ from secateur_compress.parents.module import metrics
 from secateur_compress.parents.module.features import places_of, vocabularies_in
 from secateur_compress.parents.module.problem import Problem, export, tensor_problem
 from secateur_compress.parents.module.rankers import new_ranker, ranker_problem, stored_ranker
-from secateur_compress.parents.module.refresh import refreshed
+from secateur_compress.parents.module.retraining import refreshed
 from secateur_compress.parents.module.student import Interface
 from secateur_compress.parents.module.task import Task
 from secateur_compress.parents.module.wrappers import Ranker

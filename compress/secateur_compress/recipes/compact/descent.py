@@ -5,12 +5,11 @@ several times faster, and hold no lock, so two trials can run at once. Activatio
 and a column for each example, which lets every inner loop run along the batch.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from secateur_core.compiling import compiled
 
 _F = np.float32
 _MOMENTUM, _MEMORY = 0.9, 0.99
@@ -50,14 +49,7 @@ class Examples(NamedTuple):
     batch: int
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    compiled = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # With nowhere to write, it is compiled anew in each process.
-        compiled.enable_caching()
-    return compiled
-
-
-@_compiled
+@compiled
 def _layer(model: Model, flat: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarray, int]:
     """A layer's weights and biases within `flat`, and the row of the activations at which its units begin."""
     start = first = units = 0
@@ -69,7 +61,7 @@ def _layer(model: Model, flat: np.ndarray, index: int) -> tuple[np.ndarray, np.n
     return flat[start:end].reshape(units, model.widths[index]), flat[end : end + units], first
 
 
-@_compiled
+@compiled
 def _gather(model: Model, ids: np.ndarray, inputs: np.ndarray) -> None:
     rounded, dimension = model.rounded, np.uint64(model.table.shape[1])
     inputs[:] = 0
@@ -80,7 +72,7 @@ def _gather(model: Model, ids: np.ndarray, inputs: np.ndarray) -> None:
                 inputs[example, start + column] += rounded[row, column]
 
 
-@_compiled
+@compiled
 def _forward(model: Model, inputs: np.ndarray, values: np.ndarray) -> None:
     """The last row of `values` becomes the logits."""
     layers, before = len(model.widths) - 1, 0
@@ -108,7 +100,7 @@ def _forward(model: Model, inputs: np.ndarray, values: np.ndarray) -> None:
             logits[example] += (curve * row[example] + slope) * row[example]
 
 
-@_compiled
+@compiled
 def _backward(
     model: Model, inputs: np.ndarray, values: np.ndarray, errors: np.ndarray, gradient: np.ndarray
 ) -> None:
@@ -141,7 +133,7 @@ def _backward(
             np.dot(own, inputs, of_weight)
 
 
-@_compiled
+@compiled
 def _move_dense(dense: np.ndarray, moments: Moments, gradient: np.ndarray, rate: float, step: int) -> None:
     first, second = moments.first, moments.second
     corrected = _F(rate * np.sqrt(1 - _MEMORY ** (step + 1)) / (1 - _MOMENTUM ** (step + 1)))
@@ -152,7 +144,7 @@ def _move_dense(dense: np.ndarray, moments: Moments, gradient: np.ndarray, rate:
         dense[index] -= corrected * first[index] / np.sqrt(second[index])
 
 
-@_compiled
+@compiled
 def _sum_by_row(
     model: Model,
     ids: np.ndarray,
@@ -177,7 +169,7 @@ def _sum_by_row(
     return count
 
 
-@_compiled
+@compiled
 def _move_rows(model: Model, moments: np.ndarray, used: np.ndarray, sums: np.ndarray, rate: float) -> None:
     table, rounded, grid, dimension = model.table, model.rounded, model.grid, model.table.shape[1]
     for place in range(len(used)):
@@ -202,7 +194,7 @@ def _move_rows(model: Model, moments: np.ndarray, used: np.ndarray, sums: np.nda
             sums[place, column] = 0
 
 
-@_compiled
+@compiled
 def descend(
     model: Model, moments: Moments, examples: Examples, starts: np.ndarray, rates: np.ndarray, done: int
 ) -> None:

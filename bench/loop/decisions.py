@@ -1,35 +1,40 @@
 """How often the rollout rules promote and send back candidates whose true quality is known.
 
-    python -m bench.loop_decisions --runs 500
+    python -m bench.loop.decisions --runs 500
 
 Each run draws its own users, and feeds the controller's own tallies, comparison and decision function at
-every look. Scores are the true logit plus an error, part of which stays with a user.
+every look. Scores are the true logit plus an error, part of which stays with a user and part with a kind of
+item. Each day moves all clicks, and each kind of item, so which model does better varies by the day.
 """
 
 import argparse
 import json
-from collections import Counter, deque
+import secrets
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
+from scipy.stats import zscore
 
-from secateur.monitoring.comparison import Cell, Experiment, compare, smallest_hashes
-from secateur.monitoring.confidence_sequences import ALPHA, multiplier
+from secateur.monitoring.comparison import Cell, Experiment, compare, smallest_hashes, tallies_by_period
+from secateur.monitoring.intervals import ALPHA, multiplier, variance_over_units
 from secateur.monitoring.tally import GROUPS, Tally
 from secateur.rollouts import transitions
 from secateur.rollouts.policy import carry_out, decide
 from secateur_core.home.rollout import BUCKETS, split
-from secateur_core.quality.metrics import auc, relative_loss, standard_error
+from secateur_core.quality.metrics import auc, relative_loss
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 
 BUDGET = 0.001
 USERS, IMPRESSIONS_A_DAY, LOOK = 50_000, 48_000, 3 * HOUR
 INTERCEPT, KNOWN_USER, HIDDEN_USER, ITEM = -2.5, 0.5, 0.4, 0.85
-ERROR, LASTING_SHARE = 0.06, 0.3
-"""The spread of the incumbent's error on the logit, and the share of its variance that stays with a user."""
+ERROR, ERROR_SHARES = 0.06, (0.3, 0.3, 0.4)
+"""The spread of the incumbent's error on the logit, and the shares of its variance: by user, by kind, by
+row."""
+DAY_SHOCK, KIND_SHOCK, KINDS = 0.4, 0.2, 20
 CLICK_DELAY = 1_200.0
 OLD, NEW = "v1", "v2"
 SETTINGS = LoopSettings()
@@ -69,7 +74,9 @@ def error_for(auc_loss: float) -> float:
     density = np.exp(-(known**2 + error**2) / 2).ravel()
     logit = INTERCEPT + np.hypot(KNOWN_USER, ITEM) * known.ravel()
     nodes, node_weights = np.polynomial.hermite_e.hermegauss(15)
-    chance = expit(logit[:, None] + HIDDEN_USER * nodes) @ node_weights / node_weights.sum()
+    chance = (
+        expit(logit[:, None] + np.hypot(HIDDEN_USER, KIND_SHOCK) * nodes) @ node_weights / node_weights.sum()
+    )
     labels, weights = (
         np.repeat([1, 0], len(logit)),
         np.concatenate([chance, 1 - chance]) * np.tile(density, 2),
@@ -90,22 +97,30 @@ class Population:
         self.hashes = self.random.integers(2**64, size=USERS, dtype=np.uint64)
         self.buckets = self.random.integers(BUCKETS, size=USERS)
         self.known, self.hidden, *self.lasting = self.random.standard_normal((4, USERS))
+        self.kind_errors = zscore(self.random.standard_normal((2, KINDS)), axis=1)
+        self.day_shocks = DAY_SHOCK * self.random.standard_normal((100, 1))
+        self.day_shocks = self.day_shocks + KIND_SHOCK * self.random.standard_normal((100, KINDS))
 
-    def impressions(self, new_buckets: np.ndarray) -> dict[str, tuple[np.ndarray, ...]]:
+    def impressions(self, new_buckets: np.ndarray, day: int) -> dict[str, tuple[np.ndarray, ...]]:
         """One look's rows for each arm: unit hashes, labels, and the two models' scores."""
         random, rows = self.random, int(IMPRESSIONS_A_DAY * LOOK / DAY)
         users = self.visitors[random.integers(len(self.visitors), size=rows)]
         in_new = new_buckets[self.buckets[users]]
         item, *passing = random.standard_normal((3, rows), np.float32)
         logit = INTERCEPT + KNOWN_USER * self.known[users] + ITEM * item
+        kinds = random.integers(KINDS, size=rows)
         worth = 1 - self.candidate.ctr_fall * in_new
-        clicked = random.random(rows) < worth * expit(logit + HIDDEN_USER * self.hidden[users])
+        clicked = random.random(rows) < worth * expit(
+            logit + HIDDEN_USER * self.hidden[users] + self.day_shocks[day, kinds]
+        )
         clicked[clicked] = random.exponential(CLICK_DELAY, clicked.sum()) < SETTINGS.attribution_window
         spreads = ERROR, error_for(self.candidate.auc_loss)
         scores = [
             worth
-            * expit(logit + spread * (LASTING_SHARE**0.5 * lasting[users] + (1 - LASTING_SHARE) ** 0.5 * own))
-            for spread, lasting, own in zip(spreads, self.lasting, passing, strict=True)
+            * expit(logit + spread * np.sqrt(ERROR_SHARES) @ np.array([lasting[users], of_kind[kinds], own]))
+            for spread, lasting, of_kind, own in zip(
+                spreads, self.lasting, self.kind_errors, passing, strict=True
+            )
         ]
         columns = self.hashes[users], clicked.astype(np.int8), *scores
         arms = {OLD: ~in_new, NEW: in_new}
@@ -115,15 +130,18 @@ class Population:
 def simulate(candidate: Candidate, seed: int) -> Run:
     population = Population(candidate, seed)
     rollout = transitions.start(split(None, {OLD: 100}, ""), NEW, "job", "", SETTINGS, 0.0)
-    tallies: dict[Cell, Tally] = {}
+    days: defaultdict[float, dict[Cell, Tally]] = defaultdict(dict)
     units: dict[str, np.ndarray] = {}
     immature: deque[tuple[float, int, dict[str, tuple[np.ndarray, ...]]]] = deque()
     new_buckets, now, shadow_impressions = np.zeros(BUCKETS, bool), 0.0, None
     while True:
         now += LOOK
-        immature.append((now, rollout.arms_revision, population.impressions(new_buckets)))
+        immature.append(
+            (now, rollout.arms_revision, population.impressions(new_buckets, int((now - LOOK) // DAY)))
+        )
         while immature[0][0] + SETTINGS.attribution_window <= now:
-            _, revision, arms = immature.popleft()
+            end, revision, arms = immature.popleft()
+            tallies = days[(end - LOOK) // DAY]
             for arm, (hashes, labels, old_scores, new_scores) in arms.items():
                 groups, weights = (hashes % GROUPS).astype(np.intp), np.ones(len(labels))
                 for scorer, other, scores in ((OLD, NEW, old_scores), (NEW, OLD, new_scores)):
@@ -133,7 +151,7 @@ def simulate(candidate: Candidate, seed: int) -> Run:
                         tallies[cell] = tallies[cell] + tally if cell in tallies else tally
                 if revision == rollout.arms_revision and len(rollout.arms) > 1:
                     units[arm] = smallest_hashes(units.get(arm, hashes[:0]), hashes)
-        experiment = Experiment(tallies, units)
+        experiment = Experiment(tallies_by_period(list(days.values())), units)
         seen = compare(NEW, rollout, experiment)
         decision = decide(rollout, seen, SETTINGS, BUDGET, now)
         if revised := carry_out(rollout, decision, seen, now):
@@ -159,7 +177,7 @@ def unpaired_impressions(run: Run) -> float:
     last = max(cell.arms_revision for cell in run.seen.tallies)
     old, new = (run.seen.tallies[Cell(last, arm, arm, arm)] for arm in (OLD, NEW))
     rows, clicks = old.rows + new.rows, old.clicked_rows + new.clicked_rows
-    error = standard_error(relative_loss(old.auc(), new.auc()))[0]
+    error = variance_over_units(relative_loss(old.auc(), new.auc())) ** 0.5
     times = brentq(lambda k: multiplier(k * clicks, ALPHA) * error / k**0.5 - BUDGET, 1, 1e7)
     return float(times * rows)
 
@@ -180,11 +198,11 @@ def summarise(runs: list[Run]) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=500)
-    parser.add_argument("--first-seed", type=int, default=1_000)
+    parser.add_argument("--first-seed", type=int, default=secrets.randbelow(10**9))
     options = parser.parse_args()
     for name, candidate in CANDIDATES.items():
         runs = [simulate(candidate, options.first_seed + number) for number in range(options.runs)]
-        print(json.dumps({"candidate": name} | summarise(runs)), flush=True)
+        print(json.dumps({"candidate": name, "first_seed": options.first_seed} | summarise(runs)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """How many impressions a second the controller takes on one core, and whether its memory grows.
 
-    python -m bench.loop_controller prepare HOME
-    python -m bench.loop_controller history HOME
-    python -m bench.loop_controller window
+    python -m bench.loop.controller prepare HOME
+    python -m bench.loop.controller history HOME
+    python -m bench.loop.controller window
 
 `history` journals 50,000 simulated impressions for each second of an injected clock, with a default dense
 parent to score and a candidate in the shadow. `window` holds an hour of feedback at that rate.

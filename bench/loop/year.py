@@ -1,31 +1,42 @@
 """Twelve simulated months of the whole loop at the default budget, measured against the true click chances.
 
-    python -m bench.loop_year
+    python -m bench.loop.year
 
-Users see what the served model ranks highest, tastes drift, and items come and go. The first log is a year of
-the same drift and traffic, so the training rows are as old in the first month as in the last.
+Users see what the served model ranks highest. Tastes drift, items come and go, days differ, and a bot calls.
+The first log is a year of the same traffic, so the training rows are as old in the first month as the last.
 """
 
 import argparse
 import json
+import secrets
 import tempfile
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from secateur.simulation.backtest import Rehearsal
 from secateur.simulation.traffic import COLUMNS, as_rows
-from secateur.simulator import CONTEXT, DAY, ITEM, Simulator, World
+from secateur.simulator import BOT, CONTEXT, DAY, ITEM, Simulator, World
 from secateur_core.features.conform import conform
-from secateur_core.quality.metrics import auc
+from secateur_core.quality.metrics import expected_auc
 from secateur_core.settings import load_settings
 
 LIVE = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
-WORLD = World(start=LIVE - 365 * DAY, drift_period=720 * DAY, item_lifetime=720 * DAY, zipf=0.6)
+WORLD = World(
+    start=LIVE - 365 * DAY,
+    drift_period=720 * DAY,
+    item_lifetime=720 * DAY,
+    zipf=0.6,
+    daily_cycle=0.3,
+    weekly_cycle=0.1,
+    season=365 * DAY,
+    day_shock=0.3,
+    bot_share=0.05,
+    seed=secrets.randbelow(10**9),
+)
 REQUESTS_A_DAY, CANDIDATES, SHOWN = 600, 16, 8
 # A small parent and a cap on rows, so that thirteen trainings and searches take minutes and not hours.
 SETTINGS = {
@@ -53,24 +64,19 @@ def serve(rehearsal: Rehearsal, simulator: Simulator, until: float) -> pl.DataFr
         engine.feedback(
             msgspec.json.encode({"request_id": answer.request_id, "shown": answer.order, "clicked": clicked})
         )
-        shown += [first + row for row in answer.order]
-        scores += [answer.scores[row] for row in answer.order]
-        versions += [answer.version] * SHOWN
+        if context["user"] != BOT:
+            shown += [first + row for row in answer.order]
+            scores += [answer.scores[row] for row in answer.order]
+            versions += [answer.version] * SHOWN
     catalogue, parts = rehearsal.controller.catalogue, []
     for (version,), part in (
         rows[shown].with_columns(version=pl.Series(versions), score=pl.Series(scores)).group_by("version")
     ):
-        dense = catalogue.scorer(catalogue.dense_version(version)).score_frame(conform(part, COLUMNS))
-        speedup = catalogue.manifest(version).figures.speedup
-        parts.append(part.select("version", "probability", "score", dense=dense, speedup=speedup))
+        parent = catalogue.dense_version(version)
+        refresh = engine.deployment(None).rollout.refresh_of(parent)
+        dense = catalogue.refreshed(parent, refresh).score_frame(conform(part, COLUMNS))
+        parts.append(part.select("version", "probability", "score", dense=dense))
     return pl.concat(parts)
-
-
-def true_auc(rows: pl.DataFrame, column: str) -> float:
-    """Each row counts as a click by its true chance, and as none by the rest, so no label adds noise."""
-    chance = rows["probability"].to_numpy()
-    labels, weights = np.repeat([1, 0], rows.height), np.concatenate([chance, 1 - chance])
-    return auc(labels, np.tile(rows[column].to_numpy(), 2), weights)
 
 
 def main() -> None:
@@ -85,17 +91,20 @@ def main() -> None:
         for month, (_, end) in enumerate(pairwise(starts), 1):
             parts = []
             while rehearsal.clock.now < end:
-                until = min(rehearsal.clock.now + 2 * rehearsal.next_step(), end)
+                until = min(rehearsal.clock.now + rehearsal.next_step(), end)
                 parts.append(serve(rehearsal, simulator, until))
                 rehearsal.tick(until)
             rows = pl.concat(parts)
-            served, dense, best = (true_auc(rows, column) for column in ("score", "dense", "probability"))
+            served, dense, best = (
+                expected_auc(rows["probability"].to_numpy(), rows[column].to_numpy())
+                for column in ("score", "dense", "probability")
+            )
             figures = {
+                "seed": WORLD.seed,
                 "month": month,
                 "versions": rows["version"].unique(maintain_order=True).to_list(),
                 "true_gap": 1 - served / dense,
                 "loss_against_the_truth": 1 - served / best,
-                "speedup": rows.select(1 / (1 / pl.col("speedup")).mean()).item(),
             }
             print(json.dumps(figures), flush=True)
         rehearsal.engine.close()
