@@ -32,8 +32,7 @@ BUDGET = 0.001
 USERS, IMPRESSIONS_A_DAY, LOOK = 50_000, 48_000, 3 * HOUR
 INTERCEPT, KNOWN_USER, HIDDEN_USER, ITEM = -2.5, 0.5, 0.4, 0.85
 ERROR, ERROR_SHARES = 0.06, (0.3, 0.3, 0.4)
-"""The spread of the incumbent's error on the logit, and the shares of its variance: by user, by kind, by
-row."""
+"""The spread of the incumbent's error on the logit, and its variance's shares by user, kind and row."""
 DAY_SHOCK, KIND_SHOCK, KINDS = 0.4, 0.2, 20
 CLICK_DELAY = 1_200.0
 OLD, NEW = "v1", "v2"

@@ -185,8 +185,7 @@ def _parent_of(log: LogFiles, parent: Any, folder: Path) -> Parent:
     if not callable(parent) or isinstance(parent, nn.Module):
         raise InputError(
             f"`parent` is a {type(parent).__name__}. Give a function that takes a polars DataFrame and "
-            "returns "
-            "a probability for each row, the path of an ONNX file, or the name of a column."
+            "returns a probability for each row, the path of an ONNX file, or the name of a column."
         )
     return function_parent(log, parent, getattr(parent, "__name__", type(parent).__name__), folder)
 

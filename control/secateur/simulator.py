@@ -65,8 +65,7 @@ class World:
     season: float | None = None
     """The length of a year in which the banner's effect grows from nothing, fades, and turns round."""
     day_shock: float = 0.0
-    """The spread of a change in logit that everyone has for one day. Each category has its own, half as
-    large."""
+    """The spread of a day's change in everyone's logit. Each category has one too, half as large."""
     bot_share: float = 0.0
     """Of requests, which all come from the user `BOT`. It never clicks."""
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from secateur_compress.pipeline.gate import Outcomes
-from secateur_core.quality.metrics import shift_to_mean
+from secateur_core.quality.levels import shift_to_mean
 
 # Without a floor, noise could turn a model with little signal upside down.
 _SLOPES = (0.01, 100.0)

@@ -86,7 +86,6 @@ def as_probabilities(answer: Any, rows: int, what: str, advice: str = "") -> np.
     if scores.min() < -_ROUNDING or scores.max() > 1 + _ROUNDING:
         raise InputError(
             f"{what} values from {scores.min():.4g} to {scores.max():.4g}, and has to give probabilities "
-            "from "
-            f"0 to 1. If these are logits, apply the sigmoid.{advice}"
+            f"from 0 to 1. If these are logits, apply the sigmoid.{advice}"
         )
     return scores.ravel().clip(0, 1).astype(np.float32)

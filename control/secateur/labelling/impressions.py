@@ -63,8 +63,8 @@ def label_rows(
 
 
 def compared_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[str]:
-    """The versions that score an arm's rows, its own first. None is judged while only one side is
-    refreshed."""
+    """The versions that score an arm's rows, its own first. Only one with the same refresh is a fair
+    match."""
     others = rollout.rivals if arm == rollout.incumbent else (rollout.incumbent,)
     versions = dict.fromkeys((arm, catalogue.dense_version(arm), *others))
     return [version for version in versions if rollout.refresh_of(version) == rollout.refresh_of(arm)]
@@ -106,8 +106,7 @@ def _yardsticks(
     features: pl.DataFrame,
     catalogue: Catalogue,
 ) -> dict[str, np.ndarray]:
-    """On the arm's rows: its version's scores without the refresh, and with all that has been learnt so
-    far."""
+    """On the arm's rows: its version's scores without the refresh, and with all that is learnt by now."""
     rows, found = features.filter(in_arm), {}
     own = catalogue.score(arm, rows) if rollout.refresh_of(arm) and rows.height else served[in_arm]
     if own is None or not rows.height or np.isnan(own).any():

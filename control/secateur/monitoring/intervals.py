@@ -62,8 +62,7 @@ def until_periods_tell(variance_of_a_period: float, periods: int) -> float:
 
 
 def in_blocks(estimate: Estimate, periods: np.ndarray, units: np.ndarray) -> Estimate:
-    """From an influence for each row to one for each period and group of units, as the intervals take
-    them."""
+    """From an influence for each row to one for each period and group of units."""
     numbers, period_of_row = np.unique(periods, return_inverse=True)
     cells = np.bincount(period_of_row * GROUPS + units % GROUPS, estimate.influence, len(numbers) * GROUPS)
     return Estimate(estimate.value, cells.reshape(-1, GROUPS))

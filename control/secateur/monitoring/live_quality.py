@@ -16,8 +16,7 @@ RECENT_PERIODS = 7
 
 _MOST_PERIODS, _AMPLE_CLICKS = 14, 5_000
 _LEAST_FEATURE_ROWS = 1_000
-# The chance that a bound is wrong at one look. It is the smaller, the nearer to its limit a sound figure
-# lies.
+# The chance that a bound is wrong at one look: the smaller, the nearer to its limit a sound figure lies.
 _STALENESS_ALPHA, _GAP_ALPHA, _CALIBRATION_ALPHA = 0.05, 0.01, 0.001
 _USUAL_SWING = 0.25
 """The spread of a period's click rate, as a share of the mean."""

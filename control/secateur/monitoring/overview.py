@@ -63,8 +63,7 @@ def without_routine(revisions: Iterable[Rollout]) -> Iterator[Rollout]:
 
 
 def doubts(view: Overview) -> list[str]:
-    """The incumbent's figures that are unknown or too wide to tell. While there are any, it is not
-    healthy."""
+    """The incumbent's figures that are unknown or too wide to tell. With any, it is not called healthy."""
     snapshot = view.snapshot
     quality = snapshot and view.rollout and snapshot.quality(view.rollout.incumbent)
     names = in_doubt(quality.drift, snapshot.limits) if snapshot and quality else DRIFT_METRICS.values()

@@ -99,8 +99,7 @@ def harm(seen: Comparison, budget: float) -> str | None:
 
 
 def refresh_harm(effect: RefreshEffect, settings: LoopSettings, budget: float) -> str | None:
-    """One refresh is judged by AUC alone, and by a wide margin, since a bad day can put any base rate
-    wrong."""
+    """One refresh is judged by AUC alone and by a wide margin, since a bad day upsets any base rate."""
     margin = max(settings.staleness_limit, budget)
     if effect.latest and effect.latest.auc.lower > margin:
         return f"it loses {effect.latest.auc} of AUC, and {margin:.2%} is allowed"

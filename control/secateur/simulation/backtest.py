@@ -200,8 +200,7 @@ class _Replay:
         )
 
     def _speedup(self, version: str, refresh: int) -> float:
-        """Of the graph as served, over its parent's without a refresh. It is timed again when it has
-        grown."""
+        """Of the graph as served, over its unrefreshed parent's. It is timed again when it has grown."""
         from secateur_compress.pipeline.latency import time_interleaved
 
         catalogue = self._catalogue

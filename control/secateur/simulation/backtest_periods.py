@@ -76,10 +76,9 @@ def conclusion(found: list[Period], outcome: Outcome, budget: float) -> list[str
         cost = f", and within the budget of {budget:.2%} of them in {within} of {len(known)} periods"
     actions = Counter(each.action for each in outcome.decisions)
     work = (
-        f"It made {outcome.refreshes:,} refreshes and took {actions['fall back']} back, promoted "
-        f"{actions['promote']} "
-        f"of {actions['start']} re-pruned candidates, and left out {outcome.excluded_rows / rows:.1%} of "
-        "the rows as a broken feed."
+        f"It made {outcome.refreshes:,} refreshes and took {actions['fall back']} back, "
+        f"promoted {actions['promote']} of {actions['start']} re-pruned candidates, "
+        f"and left out {outcome.excluded_rows / rows:.1%} of the rows as a broken feed."
     )
     return [accuracy, f"Its models were {speedup:.0f}× faster than their dense parents{cost}.", work]
 

@@ -35,8 +35,7 @@ from secateur_core.settings.loop import DAY
 _SHORT_MEMORY_PERIODS = 2
 _TRIALS_FROM_A_KNOWN_RATE = 3
 _ALL_SEASONS = 330 * DAY
-"""A field that the live model reads may matter in another season, so it is dropped only on rows that span
-this."""
+"""A field that the live model reads may matter in another season, so it stays until the rows span this."""
 
 
 class CandidateMaker:

@@ -14,7 +14,8 @@ from secateur.upkeep.refresh.lessons import MOST_STORED_ROWS
 from secateur_core.features.schema import Schema
 from secateur_core.features.scorer import Scorer
 from secateur_core.logs.splits import LABEL, TIME, WEIGHT, Splits, unit_codes
-from secateur_core.quality.metrics import logits_of, relative_loss, shift_to_mean
+from secateur_core.quality.levels import shift_to_mean
+from secateur_core.quality.metrics import logits_of, relative_loss
 from secateur_core.settings.loop import LoopSettings
 
 _IN_TEST = "__in_test__"

@@ -1,5 +1,4 @@
-"""Sampling more rows than a re-prune may train on. The newest, which weigh most, are the likeliest to
-stay."""
+"""Sampling more rows than a re-prune may train on. The newest weigh most, and are likeliest to stay."""
 
 import numpy as np
 import polars as pl

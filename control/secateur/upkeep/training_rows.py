@@ -27,8 +27,7 @@ LOG_WEIGHT = "__log_weight__"
 """Set in the rows of the user's first log, which each new parent's splits hand on to the next."""
 
 LEAST_POOL_ROWS = 5_000
-# The newest rows teach most, so only so many of the last half-life's, and of those new to the incumbent, are
-# held out.
+# The newest rows teach most. These bound the hold-out: of the last half-life's rows, and of the unseen.
 _MOST_OF_RECENT, _MOST_OF_UNSEEN = 0.15, 0.3
 _TEST_SHARE = 2 / 3
 # The gate's error falls with the root of the clicks: this many settle a budget of 0.5%.

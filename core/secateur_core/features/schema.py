@@ -81,8 +81,7 @@ class Schema(msgspec.Struct, frozen=True):
     """The parent's columns, including those that no field reads any more."""
     fields: tuple[Field, ...]
     ports: tuple[Port, ...] = ()
-    """If there are any, the graph takes these in place of `ids`, and the fields serve monitoring and
-    refreshes."""
+    """If there are any, the graph takes these in place of `ids`. The fields then serve only the loop."""
     format: int = FORMAT
 
     @property

@@ -1,5 +1,4 @@
-"""Numbered refreshes: the versions of a rollout with what they have learnt since, as files that never
-change."""
+"""Numbered refreshes: a rollout's versions with what they have learnt since, as files that never change."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit
 
 SCORE_CLIP = 1e-7
 
@@ -12,16 +10,6 @@ SCORE_CLIP = 1e-7
 def logits_of(scores: np.ndarray) -> np.ndarray:
     clipped = scores.astype(np.float64).clip(SCORE_CLIP, 1 - SCORE_CLIP)
     return np.log(clipped / (1 - clipped))
-
-
-def shift_to_mean(logits: np.ndarray, mean: float, weights: np.ndarray | None = None) -> float:
-    """What has to be added to all logits, for their probabilities to have this mean."""
-
-    def excess(shift: float) -> float:
-        return float(np.average(expit(logits + shift), weights=weights)) - mean
-
-    reach = 50 + float(np.abs(logits).max())
-    return brentq(excess, -reach, reach, xtol=1e-7)
 
 
 def row_log_losses(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:

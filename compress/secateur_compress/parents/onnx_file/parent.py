@@ -77,8 +77,7 @@ def _by_name(log: LogFiles, inputs: Sequence[GraphInput]) -> tuple[Splits, tuple
         if each.width not in (1, None):
             raise InputError(
                 f"The graph's input {each.name!r} takes {each.width} values a row. A graph needs an input "
-                "for "
-                "each column, or one matrix alone. For any other form, use --parent-function."
+                "for each column, or one matrix alone. For any other form, use --parent-function."
             )
         try:
             ports.append(Port(each.name, (log.table.find(each.name),), each.dtype.name, each.flat))
@@ -112,9 +111,8 @@ def _as_matrix(log: LogFiles, matrix: GraphInput) -> tuple[Splits, tuple[Port, .
         if not wider or matrix.dtype.kind == "O":
             raise InputError(
                 f"The graph's input {matrix.name!r} takes {matrix.width or 'some'} values a row, and the "
-                "log has "
-                f"{len(names)} quantity columns: {listed(names) or 'none'}. Make exactly the graph's columns "
-                "quantities, with data.columns and --drop, or use --parent-function."
+                f"log has {len(names)} quantity columns: {listed(names) or 'none'}. Make exactly the "
+                "graph's columns quantities, with data.columns and --drop, or use --parent-function."
             )
         names = wider
     say(f"  the graph's input {matrix.name!r}: {listed(names, most=len(names))}")

@@ -13,8 +13,7 @@ _MOST_RATIO, _LEAST_CLICKS = 3, 20
 
 
 def sanity_fault(rows: pl.DataFrame, own: np.ndarray, refreshed: np.ndarray) -> str | None:
-    """It has just learnt `rows`, so it has no excuse for doing badly on them. `own` are unrefreshed
-    scores."""
+    """It has just learnt `rows`, so it has to do well on them. `own` are the unrefreshed scores."""
     labels, weights = rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy()
     if not np.isfinite(refreshed).all():
         return "its scores are not finite"

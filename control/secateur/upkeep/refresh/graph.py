@@ -1,5 +1,4 @@
-"""A ranker's ONNX graph with a correction built in, so that it is served, exported and checked like any
-other."""
+"""A ranker's ONNX graph with a correction built in, to be served, exported and checked like any other."""
 
 from collections.abc import Iterable
 

@@ -30,7 +30,7 @@ from secateur_core.home.manifest import MODEL, SCHEMA
 from secateur_core.home.refreshes import Refresh, Span
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Actor, Rollout
-from secateur_core.quality.metrics import shift_to_mean
+from secateur_core.quality.levels import shift_to_mean
 from secateur_core.settings.loop import HOUR, LoopSettings
 
 
@@ -70,8 +70,7 @@ class Refresher:
                 course = Course(self.catalogue, settings, rollout.refreshes, until, excluded)
                 for version in rollout.shares:
                     course.teach(version)
-        # Whatever it is, labelling and the rollout go on. onnxruntime's errors have no base class of their
-        # own.
+        # Labelling and the rollout go on whatever it is, and onnxruntime's errors have no base class.
         except Exception as error:
             self.problem, self._retry_at = f"The refresh failed: {error}", now + min(HOUR, step)
         return None
@@ -83,8 +82,7 @@ class Refresher:
         return _whole(until, self._settings.refresh) > (first.time if first else newest)
 
     def _is_flawed(self, rollout: Rollout, excluded: list[Span]) -> bool:
-        """Whether the live refresh leaves a version behind, or has learnt rows that have since been
-        excluded."""
+        """Whether the live refresh leaves a version behind, or has learnt rows that are now excluded."""
         if not (number := rollout.refreshes.live.number):
             return False
         live = self.catalogue.refresh(number)

@@ -43,8 +43,7 @@ _LEAST_FIELD_GAIN, _FIELD_MEMORY_ROWS = 1e-4, 20_000
 
 
 class Correction(NamedTuple):
-    """The refreshed logit is `slope` times the version's, plus `shift`, plus `table` at each of a row's
-    ids."""
+    """The refreshed logit is `slope` times the version's, plus `shift`, plus `table` at each of the ids."""
 
     vocabulary: Vocabulary
     slope: float
@@ -122,8 +121,7 @@ class Learner:
         return expit(foretold)
 
     def _steps(self, periods: np.ndarray, trained: np.ndarray) -> list[int]:
-        """Where the rows are cut: at each period, and at first sooner, so that the blend is soon put to a
-        test."""
+        """Where the rows are cut: at each period, and at first sooner, so that the blend is tested early."""
         least, cuts, tested = len(periods) // _MOST_STEPS, [0], self.new_rows
         changes = np.flatnonzero((np.diff(periods) != 0) | np.diff(trained)) + 1
         for end in [*changes.tolist(), len(periods)]:

@@ -1,5 +1,4 @@
-"""Each live version's learner, with how far it has got. The stored copies are a cache of the labelled
-rows."""
+"""Each live version's learner, and how far it has got. The stored copies are a cache."""
 
 import io
 import zipfile

@@ -23,8 +23,7 @@ def _lesson(columns: Sequence[Column]) -> pl.Expr:
 
 
 def stored_rows(registry: Registry, version: Manifest) -> pl.DataFrame:
-    """The newest of the rows that its parent is stored with: first those that it trained on, then the
-    rest."""
+    """The newest of the rows stored with its parent: first those that it trained on, then the rest."""
     parent = registry.manifest(version.dense_version)
     if parent.roles is None:
         return pl.DataFrame(schema={TIME: pl.Float64})

@@ -14,15 +14,14 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 from secateur_core.compiling import compiled
-from secateur_core.quality.metrics import shift_to_mean
+from secateur_core.quality.levels import shift_to_mean
 
 LEVEL, SHOCK = -2, -1
 """Rows that every impression uses: the lasting part of the base rate, and the part that is one period's."""
 
 _LEVEL_VARIANCE, _LEVEL_DRIFT, _SHOCK_VARIANCE = 0.25, 0.01, 0.05
 _LASTING_SHOCK, _SHOCKS_ASSUMED, _SHOCK_MEMORY = 0.5, 0.05, 0.98
-"""The share of a period's shock that lasts is learnt. This is its prior, and the sum of squares that it is
-worth."""
+"""The share of a shock that lasts is learnt: its prior, the sum of squares that is worth, and the memory."""
 
 _BLEND_PRECISION = 30.0
 # The rows of one period have much in common, so they never count as more than this many.
@@ -58,8 +57,7 @@ class Impressions(NamedTuple):
 
 @dataclass
 class Regression:
-    """`means` and `spreads` have a row for each table row, then `LEVEL` and `SHOCK`; a column for each
-    expert."""
+    """`means` and `spreads` have a column for each expert, and the table's rows, `LEVEL` and `SHOCK`."""
 
     experts: Sequence[Expert]
     scales: np.ndarray
@@ -96,10 +94,8 @@ class Regression:
     def begin_period(self, elapsed: int) -> None:
         """Grow less sure of each weight, as `elapsed` periods have passed."""
         (level, shock), now = self.last_level, self.means[LEVEL:, self._correcting].mean(1)
-        self.last_level, self.shock_sums = (
-            now,
-            _SHOCK_MEMORY * self.shock_sums + shock * np.array([now.sum() - level, shock]),
-        )
+        self.shock_sums = _SHOCK_MEMORY * self.shock_sums + shock * np.array([now.sum() - level, shock])
+        self.last_level = now
         kept = (1 - np.array([expert.forgetting for expert in self.experts], np.float32)) ** elapsed
         doubt = np.minimum(self.spreads[LEVEL] + elapsed * _LEVEL_DRIFT, _LEVEL_VARIANCE)
         self.spreads += (1 - kept) * (_priors(self.experts, self.scales) - self.spreads)
@@ -124,45 +120,22 @@ class Regression:
         return np.column_stack([np.ones(len(ids)), logits, sums])
 
     def reblend(self, rows: Impressions) -> None:
-        """Weigh the experts anew, by rows that none has learnt yet. How much was clicked in all plays no
-        part."""
+        """Weigh the experts anew, by rows that none has learnt yet. The rows' base rate plays no part."""
         count = min(len(rows.labels), _MOST_EVIDENCE)
         rows = rows.sample(_MOST_BLEND_ROWS)
         features, weights = self._features(rows.ids, rows.logits), rows.weights * count / len(rows.labels)
-        before = self.blend
-
-        def fitted() -> tuple[np.ndarray, np.ndarray, float]:
-            """The blend, the rows' curvature, and the log loss that moving has saved."""
-            held, blend = block_diag(1, self.evidence + _BLEND_PRECISION * np.eye(len(self.evidence))), before
-
-            def cost(blend: np.ndarray) -> float:
-                logits, moved = features @ blend, blend - before
-                return weights @ (np.logaddexp(0, logits) - rows.labels * logits) + moved @ held @ moved / 2
-
-            for _ in range(3):
-                chances = expit(features @ blend)
-                curvature = features.T @ (features * (weights * chances * (1 - chances))[:, None])
-                slope = features.T @ (weights * (chances - rows.labels)) + held @ (blend - before)
-                step = np.linalg.solve(held + curvature, slope)
-                # Newton's whole step overshoots where the scores are far off.
-                blend = min((blend - share * step for share in (1, 0.3)), key=cost)
-            return blend, curvature, cost(blend)
-
         self.evidence *= 0.5 ** (count / _EVIDENCE_HALF_LIFE)
-        self.blend, curvature, cost = fitted()
-        kept, self.evidence = self.evidence, self.evidence * _AFTER_A_CHANGE
-        blend, _, freer_cost = fitted()
-        if cost - freer_cost > _SURPRISE:
-            self.blend = blend
-        else:
-            self.evidence = kept
+        steady, afresh = (
+            _fit(features, rows.labels, weights, self.blend, share * self.evidence)
+            for share in (1, _AFTER_A_CHANGE)
+        )
+        self.blend, self.evidence, curvature, _ = afresh if steady.cost - afresh.cost > _SURPRISE else steady
         self.evidence += curvature[1:, 1:] - np.outer(curvature[0, 1:], curvature[0, 1:]) / (
             curvature[0, 0] + 1
         )
 
     def set_level(self, rows: Impressions) -> None:
-        """Give the blend the mean score that the correcting experts expect of such rows in the next
-        period."""
+        """Give the blend the mean score that the correcting experts expect of such rows next period."""
         rows, (products, squares) = rows.sample(_MOST_BLEND_ROWS), self.shock_sums
         lasting = np.clip(
             (products + _LASTING_SHOCK * _SHOCKS_ASSUMED) / (squares + _SHOCKS_ASSUMED), -0.5, 1
@@ -185,6 +158,33 @@ class Regression:
         _kalman_steps(
             self.means, self.spreads, corrects, fixed, np.ascontiguousarray(rows.ids, np.int32), *columns
         )
+
+
+class _Fit(NamedTuple):
+    blend: np.ndarray
+    evidence: np.ndarray
+    curvature: np.ndarray
+    cost: float
+
+
+def _fit(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, before: np.ndarray, evidence: np.ndarray
+) -> _Fit:
+    """A logistic regression that `evidence` holds near to `before`, in all but its constant."""
+    held, blend = block_diag(1, evidence + _BLEND_PRECISION * np.eye(len(evidence))), before
+
+    def cost(blend: np.ndarray) -> float:
+        logits, moved = features @ blend, blend - before
+        return weights @ (np.logaddexp(0, logits) - labels * logits) + moved @ held @ moved / 2
+
+    for _ in range(3):
+        chances = expit(features @ blend)
+        curvature = features.T @ (features * (weights * chances * (1 - chances))[:, None])
+        slope = features.T @ (weights * (chances - labels)) + held @ (blend - before)
+        step = np.linalg.solve(held + curvature, slope)
+        # Newton's whole step overshoots where the scores are far off.
+        blend = min((blend - share * step for share in (1, 0.3)), key=cost)
+    return _Fit(blend, evidence, curvature, cost(blend))
 
 
 def _priors(experts: Sequence[Expert], scales: np.ndarray) -> np.ndarray:

@@ -13,8 +13,7 @@ from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import FALLBACK, IDS, PADDING, UNKNOWN_ID, Field, Schema
 
 MOST_ADDED_IDS = 2_000_000
-"""Shared out evenly among the fields. Past it, the commonest of the new ids get in, and the longest silent
-go."""
+"""Shared evenly among the fields. Past it, the commonest new ids get in, and the longest silent go."""
 _USUAL_FIELDS = 8
 """With more fields than this, each one's prior is narrower, so that their sum's is not wider."""
 
