@@ -23,12 +23,13 @@ def load(model: nn.Module | None, path: str | Path) -> nn.Module:
 
     A compact child and a built-in ranker are built from the file alone, and `model` may then be None.
     """
-    if shape := Weights.read(path).header.shape:
+    stored = Weights.read(path)
+    if shape := stored.header.shape:
         network = {**ARCHITECTURES, "compact": Compact}[shape.architecture](shape).eval()
-        stored = storage.restore(network, path)
+        storage.restore(network, stored)
         return Student.of(network, stored) if stored.header.wiring else network
     if model is None:
         raise InputError(f"{path} holds a module of your own. Give an instance of its class to load it into.")
     loaded = copy.deepcopy(model)
-    storage.restore(loaded, path)
+    storage.restore(loaded, stored)
     return loaded.eval()

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import polars as pl
 
-from secateur_compress.learning.cores import on_separate_cores
+from secateur_compress.learning.cores import by_slices
 from secateur_compress.learning.network import Encoded
 from secateur_compress.learning.rows import HeldOut
 from secateur_compress.pipeline.latency import measure
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 MADE_UP_ID = "__made_up_id__"
 """True in the mixed rows that hold an invented unseen value, which no row of the log ever had."""
-
-_SLICE_ROWS = 16_384
 
 
 class Parent:
@@ -57,7 +55,7 @@ class Parent:
 
     def scores(self, rows: pl.DataFrame) -> np.ndarray:
         """A probability for each row, or NaN for a made-up one on which the parent has no opinion."""
-        return np.concatenate(on_separate_cores(self.scorer.score_frame, rows.iter_slices(_SLICE_ROWS)))
+        return by_slices(self.scorer.score_frame, rows)
 
     def known_features(self) -> Schema | None:
         """The ids and buckets that the parent tells apart, if it says."""

@@ -22,6 +22,7 @@ from secateur_core.console import say
 from secateur_core.errors import InputError
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
+from secateur_core.logs.log import write_parts
 from secateur_core.logs.raw import raw_columns, raw_name
 from secateur_core.logs.splits import LABEL, LOGGED, SPLIT_NAMES, Splits
 from secateur_core.quality.metrics import auc
@@ -114,11 +115,9 @@ def _ask(function: Function, rows: pl.DataFrame, advice: str = "") -> np.ndarray
 def _with_scores(splits: Splits, score: Callable[[pl.DataFrame], np.ndarray], workdir: Path) -> Splits:
     frames = {}
     for name in SPLIT_NAMES:
-        paths = []
-        for number, rows in enumerate(getattr(splits, name).collect_batches(chunk_size=_CALL_ROWS)):
-            paths.append(workdir / f"scored-{name}-{number:06d}.parquet")
-            rows.with_columns(pl.Series(LOGGED, score(rows))).write_parquet(paths[-1], compression="lz4")
-        frames[name] = pl.scan_parquet(paths, glob=False)
+        batches = getattr(splits, name).collect_batches(chunk_size=_CALL_ROWS)
+        scored = (rows.with_columns(pl.Series(LOGGED, score(rows))) for rows in batches)
+        frames[name] = pl.scan_parquet(write_parts(scored, workdir, f"The {name} split"), glob=False)
     return Splits(splits.columns, splits.roles, **frames)
 
 

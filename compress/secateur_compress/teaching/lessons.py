@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from secateur_compress.learning.cores import on_separate_cores
+from secateur_compress.learning.cores import by_slices
 from secateur_compress.learning.network import Encoded
 from secateur_compress.learning.rows import HeldOut
 from secateur_compress.learning.schemas import fit_schema
@@ -17,6 +17,7 @@ from secateur_compress.teaching.teachers import choose_shares, train_teachers
 from secateur_core.console import progress
 from secateur_core.features.encoder import Encoder, Inputs
 from secateur_core.features.schema import IDS, Schema
+from secateur_core.logs.sample import copy_of_rows
 from secateur_core.logs.splits import WEIGHT
 from secateur_core.quality.metrics import logits_of
 from secateur_core.settings import Settings
@@ -26,8 +27,6 @@ MIXED_ROWS, MIXED_PER_REAL = 1_200_000, 12
 MOST_SLOTS = 100_000_000
 ASKING_SECONDS = 40
 """A slow parent is asked about fewer rows."""
-
-_SLICE_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class Teaching:
         if not teachers:
             return []
         encoder = self._teachers_encoder
-        return list(np.concatenate(on_separate_cores(ask, rows.iter_slices(_SLICE_ROWS)), 1))
+        return list(by_slices(ask, rows))
 
 
 def _sample(rows: pl.LazyFrame, seed: int) -> pl.DataFrame:
@@ -131,8 +130,7 @@ def _sample(rows: pl.LazyFrame, seed: int) -> pl.DataFrame:
         return rows.collect().rechunk()
     random = np.random.default_rng(seed)
     parts = [
-        # Through bytes, since filtered text still points into its batch's buffers.
-        pl.read_ipc(batch.filter(random.random(len(batch)) < most / count).write_ipc(None).getvalue())
+        copy_of_rows(batch, random.random(len(batch)) < most / count)
         for batch in rows.collect_batches(chunk_size=250_000)
     ]
     return pl.concat(parts, rechunk=True)

@@ -63,8 +63,7 @@ def label_rows(
 
 
 def compared_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[str]:
-    """The versions that score an arm's rows, its own first. Only one with the same refresh is a fair
-    match."""
+    """The versions that score an arm's rows, its own first. Only those with its refresh are a fair match."""
     others = rollout.rivals if arm == rollout.incumbent else (rollout.incumbent,)
     versions = dict.fromkeys((arm, catalogue.dense_version(arm), *others))
     return [version for version in versions if rollout.refresh_of(version) == rollout.refresh_of(arm)]

@@ -17,6 +17,11 @@ def own_random(purpose: str, seed: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, *purpose.encode()])
 
 
+def copy_of_rows(batch: pl.DataFrame, wanted: np.ndarray) -> pl.DataFrame:
+    """Filtered text would still point into its batch's buffers, and keep all of that in memory."""
+    return pl.read_ipc(batch.filter(wanted).write_ipc(None).getvalue())
+
+
 def take_sample(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
     """Rows drawn evenly from all batches, in their order, and how many rows there were.
 
@@ -31,8 +36,7 @@ def take_sample(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
         rows += batch.height
         new = random.random(batch.height)
         new[witness.find(batch)] = 0
-        # Filtered text still points into its batch's buffers, and would keep every batch in memory.
-        pieces.append(pl.read_ipc(batch.filter(new < limit).write_ipc(None).getvalue()))
+        pieces.append(copy_of_rows(batch, new < limit))
         draws.append(new[new < limit])
         held += len(draws[-1])
         if held > 2 * SAMPLE_ROWS:

@@ -8,7 +8,7 @@ from secateur_compress.parents.module import metrics
 from secateur_compress.parents.module.features import places_of, vocabularies_in
 from secateur_compress.parents.module.problem import Problem, export, tensor_problem
 from secateur_compress.parents.module.rankers import new_ranker, ranker_problem, stored_ranker
-from secateur_compress.parents.module.retraining import refreshed
+from secateur_compress.parents.module.retraining import retrained
 from secateur_compress.parents.module.student import Interface
 from secateur_compress.parents.module.task import Task
 from secateur_compress.parents.module.wrappers import Ranker
@@ -90,7 +90,7 @@ def trained_on_further(
     """The ranker whose files are in `folder` learns from new rows, and takes their place."""
     schema = Schema.from_json((folder / SCHEMA).read_bytes())
     ranker = stored_ranker(task, schema, folder / WEIGHTS)
-    problem = refreshed(ranker, schema, task.schema or (), splits, settings)
+    problem = retrained(ranker, schema, task.schema or (), splits, settings)
     export(problem.wrapper, problem.valid, folder)
     problem.write_beside(problem.wrapper, folder)
     parent = ModuleParent(folder, splits, task, problem)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import metrics, storage
 from secateur_compress.parents.module.attention import open_attention
 from secateur_compress.parents.module.batches import Batches, LoaderBatches, Rows, Signature, batches_of
@@ -120,7 +121,7 @@ def tensor_problem(task: Task, folder: Path | None, weights: Path | None = None)
         export(wrapper, first, folder)
     open_attention(wrapper.model)
     if weights:
-        storage.restore(wrapper.model, weights)
+        storage.restore(wrapper.model, Weights.read(weights))
     train = LoaderBatches.of(task, wrapper.signature, "train")
     next(iter(train))
     valid, test = (LoaderBatches.of(task, wrapper.signature, name).held() for name in ("valid", "test"))

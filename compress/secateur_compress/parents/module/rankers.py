@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from secateur_compress.learning.calibration import fit_calibration, followed_by, imitate
 from secateur_compress.learning.rows import HeldOut
+from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import storage
 from secateur_compress.parents.module.attention import open_attention
 from secateur_compress.parents.module.batches import LoaderBatches, Rows, Shuffled, Signature
@@ -118,7 +119,9 @@ def stored_ranker(task: Task, schema: Schema, weights: Path) -> Ranker:
         (each.column, each.width) for each in schema.fields
     ]:
         raise InputError("The task's columns are not those of the registered version. Register it again.")
-    extras = storage.restore(ranker.model, weights).extras
+    stored = Weights.read(weights)
+    storage.restore(ranker.model, stored)
+    extras = stored.extras
     ranker.indices, ranker.calibration = extras["indices"], extras["calibration"]
     ranker.gives_probabilities = bool(extras["gives_probabilities"])
     return ranker

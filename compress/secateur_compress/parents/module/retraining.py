@@ -34,7 +34,7 @@ _FEWEST_STEPS = 100
 _WARM_UP = 0.03
 
 
-def refreshed(
+def retrained(
     ranker: Ranker, schema: Schema, features: Sequence[Feature], splits: Splits, settings: Settings
 ) -> Problem:
     """Changes `ranker`, and returns it as a parent on the new rows."""

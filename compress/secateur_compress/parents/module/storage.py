@@ -1,7 +1,6 @@
 """A user's module as weights in its pruned shape, and back."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from torch import Tensor, nn
 
@@ -20,13 +19,13 @@ def weights_of(model: nn.Module, extras: Mapping[str, Tensor] | None = None) -> 
     )
 
 
-def restore(model: nn.Module, path: str | Path) -> Weights:
-    """Give the model the stored shape and weights, and return all that the file holds."""
-    stored = Weights.read(path)
+def restore(model: nn.Module, stored: Weights) -> None:
+    """Give the model the stored shape and weights."""
     if stored.header.open_attention:
         open_attention(model)
     if strangers := sorted(stored.tensors.keys() ^ tensors_of(model).keys()):
-        raise InputError(f"{path} is of another architecture: only one of the two has {strangers[0]!r}.")
+        raise InputError(
+            f"The stored weights are of another architecture: only one of the two has {strangers[0]!r}."
+        )
     assign(model, stored.tensors)
     set_head_sizes(model, stored.header.heads)
-    return stored

@@ -30,7 +30,7 @@ class Feature:
     input: str | int | None = None
     """The key of a dict input (by default the column's name), or the place in a tuple."""
     table: str | Sequence[str] = ()
-    """The names of the `nn.Embedding`s that look this index up. A refresh adds new ids to them."""
+    """The names of the `nn.Embedding`s that look this index up. A re-prune adds new ids to them."""
     width: int = 1
     """Above 1, the column is a list of ids, filled up to this width with the index `padding`."""
     padding: int = 0

@@ -64,7 +64,7 @@ class Ranker(Wrapper):
         self.wires = tuple(wires)
         self.slots = slots
         self.gives_probabilities = False
-        # The size of each table in the user's own code. A refresh may add rows after these.
+        # The size of each table in the user's own code. A re-prune may add rows after these.
         self.declared_rows = {
             name: table.num_embeddings
             for name, table in model.named_modules()

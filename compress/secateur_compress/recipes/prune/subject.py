@@ -177,7 +177,7 @@ class ModuleSubject:
         before: Rates = {}
         if start:
             pruner.resume(safetensors.torch.load_file(start / _STATE))
-            storage.restore(student.model, start / WEIGHTS)
+            storage.restore(student.model, Weights.read(start / WEIGHTS))
             before = json.loads((start / _RATES).read_text())
         # RigL and SR-STE are defined at constant sparsity.
         gradual = prune.schedule == "gradual" and prune.chosen_method in ("structured", "unstructured")

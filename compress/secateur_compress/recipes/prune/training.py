@@ -194,9 +194,10 @@ def _checkpoint(
 
 
 def _resume(student: Wrapper, pruner: Pruner, path: Path) -> tuple[torch.optim.Optimizer, int]:
-    extras = Weights.read(path).extras
+    stored = Weights.read(path)
+    extras = stored.extras
     pruner.resume(_section(extras, "pruner/"))
-    storage.restore(student.model, path)
+    storage.restore(student.model, stored)
     optimiser = _optimiser(student)
     state = optimiser.state_dict()
     for index, weight in enumerate(student.parameters()):
