@@ -12,7 +12,7 @@ from secateur.monitoring.overview import alarms, look
 from secateur.rollouts import transitions
 from secateur.upkeep import retention
 from secateur.upkeep.refresh.job import refresh_now
-from secateur.upkeep.refresh.learner import Learner
+from secateur.upkeep.refresh.learner import Correction
 from secateur_core.errors import InputError
 from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.rollout import split
@@ -157,9 +157,9 @@ def test_a_bad_day_takes_no_refresh_back(shop):
     ],
 )
 def test_a_refresh_that_makes_no_sense_never_goes_live(shop, monkeypatch, fault, words):
-    correction = Learner.correction
+    levelled = Correction.levelled
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "correction", lambda *given: correction(*given)._replace(**fault))
+        patch.setattr(Correction, "levelled", lambda *given: levelled(*given)._replace(**fault))
         snapshot = live_a_period(shop)
     assert words in snapshot.refresh_problem
     assert (shop.actions(), snapshot.quality("v2").impressions) == (["adopt"], 2_400)

@@ -18,6 +18,8 @@ from secateur_core.home.rollout import Refreshes
 from secateur_core.logs.splits import TIME
 from secateur_core.settings.loop import LoopSettings
 
+_QUIET_PERIODS = 30
+
 
 class Course:
     """All ingested rows, and the labelled ones before `until`, less what is excluded or was taken back."""
@@ -72,8 +74,15 @@ class Course:
         )
         return learnt, rows
 
-    def last_period(self, version: str) -> pl.DataFrame:
-        return self._since(version, 0.0, self._until - self._settings.period, self._ingested)
+    def latest_rows(self, version: str) -> pl.DataFrame:
+        """Something like today's traffic, for a refresh that has nothing new to learn."""
+        period = self._settings.period
+        rows = self._since(version, 0.0, self._until - period, self._ingested)
+        return (
+            rows
+            if rows.height
+            else self._since(version, 0.0, self._until - _QUIET_PERIODS * period, frozenset())
+        )
 
     def _left_out(self, until: float) -> tuple[Span, ...]:
         return clipped([*self._excluded, *self._undone_spans], until)

@@ -5,12 +5,9 @@ edge in an experiment. The rollout changes last, so a run that is killed can sim
 """
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
-from scipy.special import expit
 
 from secateur.labelling.catalogue import Catalogue
 from secateur.labelling.checkpoint import Checkpoint, load_checkpoint
@@ -30,7 +27,6 @@ from secateur_core.home.manifest import MODEL, SCHEMA
 from secateur_core.home.refreshes import Refresh, Span
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Actor, Rollout
-from secateur_core.quality.levels import shift_to_mean
 from secateur_core.settings.loop import HOUR, LoopSettings
 
 
@@ -86,9 +82,8 @@ class Refresher:
         if not (number := rollout.refreshes.live.number):
             return False
         live = self.catalogue.refresh(number)
-        return not self._versions(rollout) <= live.versions.keys() or live.excluded != clipped(
-            excluded, live.until
-        )
+        left_behind = self._versions(rollout) - live.versions.keys()
+        return bool(left_behind) or live.excluded != clipped(excluded, live.until)
 
     def _versions(self, rollout: Rollout) -> set[str]:
         """The arms' dense parents are among them, or the compression gap would show the refresh's gain."""
@@ -103,20 +98,19 @@ class Refresher:
         learnt, rows = course.news(rollout.incumbent)
         if not (learnt.rows or self._is_flawed(rollout, excluded)):
             return None
-        rows = rows if learnt.rows else course.last_period(rollout.incumbent)
+        rows = rows if learnt.rows else course.latest_rows(rollout.incumbent)
         sample = rows.gather_every(1 + rows.height // CHECKED_ROWS)
         own = {version: course.own_scores(version, sample) for version in versions if sample.height}
-        shifts = _level_shifts(
-            {version: learners[version].refreshed_logits(sample, own[version]) for version in own},
-            rollout.incumbent,
-        )
+        # Tomorrow's click rate is a guess. All take the incumbent's, so that none wins a day by luck.
+        rate = learners[rollout.incumbent].base_rate.expected(own[rollout.incumbent]) if own else math.nan
         with scratch_folder() as scratch:
             answers = {}
             for version, learner in learners.items():
-                scorer = self._write(version, learner.correction(shifts.get(version, 0.0)), scratch / version)
-                if sample.height and (
-                    fault := sanity_fault(sample, own[version], scorer.score_frame(sample))
-                ):
+                correction = learner.correction()
+                if own:
+                    correction = correction.levelled(sample, own[version], rate)
+                scorer = self._write(version, correction, scratch / version)
+                if own and (fault := sanity_fault(sample, own[version], scorer.score_frame(sample))):
                     raise SecateurError(f"The refreshed {version} is not used, because {fault}.")
                 answers[version] = answers_of(scorer)
             refresh = catalogue.refreshes.register(learnt, scratch, answers)
@@ -136,11 +130,6 @@ class Refresher:
         (folder / SCHEMA).write_bytes(schema.to_json())
         (folder / MODEL).write_bytes(model)
         return Scorer(schema, model)
-
-
-def _level_shifts(logits: Mapping[str, np.ndarray], incumbent: str) -> dict[str, float]:
-    """Tomorrow's base rate is a guess. All versions take the incumbent's, so that none wins a day by luck."""
-    return {version: shift_to_mean(each, expit(logits[incumbent]).mean()) for version, each in logits.items()}
 
 
 def _whole(time: float, step: float) -> float:

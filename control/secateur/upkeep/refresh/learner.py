@@ -12,10 +12,12 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from secateur.upkeep.refresh.base_rate import BaseRate
 from secateur.upkeep.refresh.regression import Expert, Impressions, Regression
 from secateur.upkeep.refresh.vocabulary import Vocabulary
 from secateur_core.features.schema import Schema
 from secateur_core.logs.splits import LABEL, TIME, WEIGHT
+from secateur_core.quality.levels import shift_to_mean
 from secateur_core.quality.metrics import logits_of
 from secateur_core.settings.loop import LoopSettings
 
@@ -50,17 +52,23 @@ class Correction(NamedTuple):
     shift: float
     table: np.ndarray
 
+    def levelled(self, rows: pl.DataFrame, scores: np.ndarray, click_rate: float) -> "Correction":
+        """With this mean score on the rows, to which the version itself gives `scores`."""
+        logits = self.slope * logits_of(scores) + self.table[self.vocabulary.encode(rows)].sum(1)
+        return self._replace(shift=shift_to_mean(logits, click_rate))
+
 
 @dataclass
 class Learner:
     vocabulary: Vocabulary
     ids: Regression
     pairs: Regression
+    base_rate: BaseRate
     paired_fields: np.ndarray
     last_used: np.ndarray
     """For each table row, the `age` at which it last occurred."""
-    slot_effects: np.ndarray
-    """For each slot, on recent rows that were yet to be learnt: the log loss that it saved, and its mean."""
+    slot_gains: np.ndarray
+    """For each slot, the log loss that it saved on recent rows, before they were learnt."""
     age: int = 0
     """In periods."""
     period: int = 0
@@ -80,14 +88,11 @@ class Learner:
             vocabulary,
             Regression.new(EXPERTS, vocabulary.scales()),
             Regression.new(PAIR_EXPERTS, np.ones(PAIR_ROWS)),
+            BaseRate(),
             paired_fields=np.array([index for _, index in small[:_PAIRED_FIELDS]], int),
             last_used=np.zeros(vocabulary.schema.offsets[-1], np.int32),
-            slot_effects=np.zeros((2, len(vocabulary.field_of_slot))),
+            slot_gains=np.zeros(len(vocabulary.field_of_slot)),
         )
-
-    def refreshed_logits(self, rows: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
-        """By the first stage, from the version's own scores."""
-        return self.ids.predict(self.vocabulary.encode(rows), logits_of(scores))
 
     def up_to_date(self, rows: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
         """The best scores that it can give, from the version's own."""
@@ -112,7 +117,7 @@ class Learner:
         for start, end in pairwise(self._steps(periods, trained)):
             part = everything.part(slice(start, end))
             if trained[start]:
-                self._begin(int(periods[end - 1]), self.ids)
+                self._take_in(part, int(periods[end - 1]), self.ids)
                 self.ids.learn(part, self.vocabulary.is_own)
             else:
                 foretold[start:end] = self._learn_new(part, int(periods[end - 1]))
@@ -135,20 +140,22 @@ class Learner:
 
     def _learn_new(self, rows: Impressions, period: int) -> np.ndarray:
         foretold = self.ids.predict(rows.ids, rows.logits)
-        self._note_effects(rows._replace(logits=foretold))
+        self._note_gains(rows._replace(logits=foretold))
         pairs = rows._replace(ids=self._pair_ids(rows.ids), logits=foretold)
         self.ids.reblend(rows)
         self.pairs.reblend(pairs)
-        self._begin(period, self.ids, self.pairs)
+        self._take_in(rows, period, self.ids, self.pairs)
         self.ids.learn(rows)
-        self.ids.set_level(rows)
+        self.ids.set_level(rows, self.base_rate.expected(expit(rows.logits)))
         self.pairs.learn(pairs._replace(logits=self.ids.predict(rows.ids, rows.logits)))
         self.new_rows += len(foretold)
         return foretold
 
-    def _begin(self, period: int, *stages: Regression) -> None:
+    def _take_in(self, rows: Impressions, period: int, *stages: Regression) -> None:
+        """Move on to the rows' period, and count their clicks."""
+        elapsed = int(np.clip(period - self.period, 0, _LONGEST_SILENCE))
+        self.base_rate.observe(rows.weights @ rows.labels, rows.weights @ expit(rows.logits), elapsed)
         if period != self.period:
-            elapsed = int(np.clip(period - self.period, 0, _LONGEST_SILENCE))
             self.period, self.age = period, self.age + elapsed
             for stage in stages:
                 stage.begin_period(elapsed)
@@ -164,14 +171,13 @@ class Learner:
             np.int32
         ) & (PAIR_ROWS - 1)
 
-    def _note_effects(self, rows: Impressions) -> None:
+    def _note_gains(self, rows: Impressions) -> None:
         rows = rows.sample(_FIELD_MEMORY_ROWS)
         added, chances = self.ids.correction()[2][rows.ids], expit(rows.logits)[:, None]
         varying = added - added.mean(0)
         saved = (rows.labels[:, None] - chances) * varying + chances * (1 - chances) * varying**2 / 2
         share = len(added) / (len(added) + min(self.new_rows, _FIELD_MEMORY_ROWS))
-        self.slot_effects[0] += share * (saved.mean(0) - self.slot_effects[0])
-        self.slot_effects[1] = added.mean(0)
+        self.slot_gains += share * (saved.mean(0) - self.slot_gains)
 
     def _forget(self, dead_after: float) -> None:
         vocabulary, silence = self.vocabulary, self.age - self.last_used
@@ -190,14 +196,11 @@ class Learner:
                 np.where(sources < 0, self.age, self.last_used[sources]),
             )
 
-    def correction(self, further_shift: float = 0.0) -> Correction:
+    def correction(self) -> Correction:
         """The first stage, without the ids and the dropped fields that would only cost time."""
         vocabulary, (slope, shift, table) = self.vocabulary, self.ids.correction()
-        gains, means = (
-            np.bincount(vocabulary.field_of_slot, each, len(vocabulary.schema.fields))
-            for each in self.slot_effects
-        )
+        gains = np.bincount(vocabulary.field_of_slot, self.slot_gains, len(vocabulary.schema.fields))
         dropped = range(len(vocabulary.own.fields), len(gains)) if vocabulary.own.offsets[-1] else ()
         idle = [field for field in dropped if gains[field] < _LEAST_FIELD_GAIN]
         served, sources = vocabulary.without(np.abs(table) < _LEAST_WEIGHT, idle)
-        return Correction(served, slope, shift + further_shift + float(means[idle].sum()), table[sources])
+        return Correction(served, slope, shift, table[sources])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from secateur.upkeep.refresh.base_rate import BaseRate
 from secateur.upkeep.refresh.learner import EXPERTS, PAIR_EXPERTS, Learner
 from secateur.upkeep.refresh.regression import Regression
 from secateur.upkeep.refresh.vocabulary import Vocabulary
@@ -18,8 +19,8 @@ from secateur_core.home.registry import Registry
 
 FORMAT = 1
 
-_LEARNER_ARRAYS = ("paired_fields", "last_used", "slot_effects")
-_STAGE_ARRAYS = ("scales", "means", "spreads", "blend", "evidence", "last_level", "shock_sums")
+_LEARNER_ARRAYS = ("paired_fields", "last_used", "slot_gains")
+_STAGE_ARRAYS = ("scales", "means", "spreads", "blend", "evidence")
 _STAGES = {"ids": EXPERTS, "pairs": PAIR_EXPERTS}
 
 
@@ -78,6 +79,7 @@ class Learners:
             for stage in _STAGES
             for name in _STAGE_ARRAYS
         }
+        arrays |= {"base_rate.sums": learner.base_rate.sums, "base_rate.misses": learner.base_rate.misses}
         np.savez(buffer, header=np.frombuffer(msgspec.json.encode(header), np.uint8), **arrays)
         self._registry.store.put(f"{self._folder}/{version}.npz", buffer.getvalue())
         self._pupils[version] = pupil
@@ -101,9 +103,17 @@ class Learners:
                     Regression(experts, *(stored[f"{stage}.{name}"] for name in _STAGE_ARRAYS))
                     for stage, experts in _STAGES.items()
                 )
-                paired, used, effects = (stored[name] for name in _LEARNER_ARRAYS)
+                base_rate = BaseRate(stored["base_rate.sums"], stored["base_rate.misses"])
+                paired, used, gains = (stored[name] for name in _LEARNER_ARRAYS)
                 learner = Learner(
-                    Vocabulary(header.own, header.schema), ids, pairs, paired, used, effects, *header.counts
+                    Vocabulary(header.own, header.schema),
+                    ids,
+                    pairs,
+                    base_rate,
+                    paired,
+                    used,
+                    gains,
+                    *header.counts,
                 )
                 return Pupil(learner, header.progress)
         return None

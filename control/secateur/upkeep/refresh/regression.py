@@ -6,7 +6,7 @@ same table rows, so their blend is a single table.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,9 @@ from secateur_core.compiling import compiled
 from secateur_core.quality.levels import shift_to_mean
 
 LEVEL, SHOCK = -2, -1
-"""Rows that every impression uses: the lasting part of the base rate, and the part that is one period's."""
+"""Rows that every impression uses, so that no id is blamed for the base rate or for one period's shock."""
 
 _LEVEL_VARIANCE, _LEVEL_DRIFT, _SHOCK_VARIANCE = 0.25, 0.01, 0.05
-_LASTING_SHOCK, _SHOCKS_ASSUMED, _SHOCK_MEMORY = 0.5, 0.05, 0.98
-"""The share of a shock that lasts is learnt: its prior, the sum of squares that is worth, and the memory."""
 
 _BLEND_PRECISION = 30.0
 # The rows of one period have much in common, so they never count as more than this many.
@@ -68,10 +66,6 @@ class Regression:
     """The weights of a constant, of the model's logit, and then of each expert."""
     evidence: np.ndarray
     """The precision that rows have added to the blend's prior, apart from the constant."""
-    last_level: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    """`LEVEL` and `SHOCK` as the period before left them."""
-    shock_sums: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    """Of each shock times what the next period added to the level, and of each shock squared."""
 
     @staticmethod
     def new(experts: Sequence[Expert], scales: np.ndarray) -> "Regression":
@@ -81,10 +75,6 @@ class Regression:
             experts, scales, np.zeros_like(spreads), spreads, blend, np.zeros([len(blend) - 1] * 2)
         )
 
-    @property
-    def _correcting(self) -> list[bool]:
-        return [expert.corrects for expert in self.experts]
-
     def rearrange(self, sources: np.ndarray, scales: np.ndarray) -> None:
         """Give each row of a new table what its source had learnt, or for a source of −1 the prior."""
         known, rows = np.append(sources >= 0, [True, True])[:, None], np.append(sources, [LEVEL, SHOCK])
@@ -93,9 +83,6 @@ class Regression:
 
     def begin_period(self, elapsed: int) -> None:
         """Grow less sure of each weight, as `elapsed` periods have passed."""
-        (level, shock), now = self.last_level, self.means[LEVEL:, self._correcting].mean(1)
-        self.shock_sums = _SHOCK_MEMORY * self.shock_sums + shock * np.array([now.sum() - level, shock])
-        self.last_level = now
         kept = (1 - np.array([expert.forgetting for expert in self.experts], np.float32)) ** elapsed
         doubt = np.minimum(self.spreads[LEVEL] + elapsed * _LEVEL_DRIFT, _LEVEL_VARIANCE)
         self.spreads += (1 - kept) * (_priors(self.experts, self.scales) - self.spreads)
@@ -134,23 +121,17 @@ class Regression:
             curvature[0, 0] + 1
         )
 
-    def set_level(self, rows: Impressions) -> None:
-        """Give the blend the mean score that the correcting experts expect of such rows next period."""
-        rows, (products, squares) = rows.sample(_MOST_BLEND_ROWS), self.shock_sums
-        lasting = np.clip(
-            (products + _LASTING_SHOCK * _SHOCKS_ASSUMED) / (squares + _SHOCKS_ASSUMED), -0.5, 1
-        )
-        features = self._features(rows.ids, rows.logits)
-        added = features[:, 2:] + self.means[LEVEL] + lasting * self.means[SHOCK]
-        expected = expit(rows.logits[:, None] + added[:, self._correcting]).mean()
-        self.blend[0] += shift_to_mean(features @ self.blend, expected)
+    def set_level(self, rows: Impressions, click_rate: float) -> None:
+        """Give the blend this mean score on such rows."""
+        rows = rows.sample(_MOST_BLEND_ROWS)
+        self.blend[0] += shift_to_mean(self.predict(rows.ids, rows.logits), click_rate)
 
     def learn(self, rows: Impressions, settled: np.ndarray | None = None) -> None:
         """`settled` marks the table rows that the model has itself learnt from these impressions.
 
         A correction does not count that evidence again: there it only grows surer that nothing is amiss.
         """
-        corrects = np.array(self._correcting, np.float32)
+        corrects = np.array([expert.corrects for expert in self.experts], np.float32)
         fixed = np.zeros(len(self.means), np.float32)
         if settled is not None:
             fixed[:LEVEL], fixed[LEVEL] = settled, 1
