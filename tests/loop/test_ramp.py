@@ -160,7 +160,7 @@ def test_a_candidate_that_is_shown_to_be_better_does_not_expire(auc, ctr, action
     rollout = transitions.advance(
         transitions.start(split(None, {"v1": 100}, ""), "v2", "job", "", settings, 0), "", 0
     )
-    paired = Paired(auc, Interval(0, -0.02, 0.02))
+    paired = Paired(Interval(auc.estimate, -0.1, 0.01), Interval(0, -0.02, 0.02), 14, auc)
     seen = Comparison("v2", 8_000, 1_500, 50, pooled=paired, balanced=paired, ctr_change=ctr)
     assert decide(rollout, seen, settings, 0.001, 15 * DAY).action == action
     assert decide(rollout, seen, settings, 0.001, 13 * DAY).action == (

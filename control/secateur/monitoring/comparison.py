@@ -12,6 +12,7 @@ from secateur.monitoring.intervals import (
     ALPHA,
     GUARD_ALPHA,
     multiplier,
+    one_look,
     sequence,
     until_periods_tell,
     variance_over_units,
@@ -110,7 +111,7 @@ def paired_losses(pairs: Sequence[tuple[Tally, Tally]], *, final: bool = False) 
         return sequence(loss, clicks, ALPHA, until_periods_tell(of_a_period, periods) if final else 0.0)
 
     auc, log_loss = _weighted_sum(aucs, [share] * len(pairs)), _weighted_sum(falls, [-share] * len(pairs))
-    return Paired(bounded(auc), bounded(log_loss), periods)
+    return Paired(bounded(auc), bounded(log_loss), periods, one_look(auc, ALPHA / 2))
 
 
 def _weighted_sum(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:

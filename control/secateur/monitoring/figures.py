@@ -34,6 +34,8 @@ class Paired(msgspec.Struct, frozen=True):
     log_loss: Interval
     periods: int = 0
     """How many the rows span."""
+    auc_at_one_look: Interval | None = None
+    """Narrower, and so only for a decision that is taken once."""
 
 
 class Comparison(msgspec.Struct, frozen=True):

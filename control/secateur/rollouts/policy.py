@@ -39,19 +39,18 @@ def decide(
         return Decision("wait", f"Decisions are held, because the {broken_feed} feed looks broken.")
     if rollout.paused_at is not None:
         return Decision("wait", "The rollout is paused.")
-    overdue, paired = now >= ramp.deadline, seen.balanced or seen.pooled
+    overdue, loss = now >= ramp.deadline, seen.pooled and seen.pooled.auc_at_one_look
     if not (lacking := _lacking(ramp, seen, settings, budget, now)):
         paired = _deciding(ramp, seen)
         assert paired
         proof = f"its loss against {rollout.incumbent} is {paired.auc} of AUC, within {budget:.2%}"
         if ramp.in_last_stage:
             proof += f", and its change in CTR is {seen.ctr_change}"
-    elif overdue and not (paired and paired.auc.upper < 0):
+    elif overdue and not (loss and loss.upper < 0):
         return Decision("expire", f"{ramp.candidate} was still undecided at its deadline: {lacking}.")
-    elif overdue and paired and (seen.stage_clicks or not ramp.stage):
+    elif overdue and loss and (seen.stage_clicks or not ramp.stage):
         proof = (
-            f"time is up, no guard is against it, and it beats {rollout.incumbent} with a loss of "
-            f"{paired.auc} of AUC"
+            f"time is up, no guard is against it, and it beats {rollout.incumbent} by {loss.negated()} of AUC"
         )
     else:
         return Decision("wait", f"{ramp.candidate} waits: {lacking}.")
