@@ -83,6 +83,20 @@ def test_a_bad_day_or_a_good_one_is_no_broken_feed(shop, level):
     assert shop.mature().quality("v2").impressions == 8 * 3_600
 
 
+def test_a_bot_alone_on_a_quiet_night_is_no_broken_feed(shop):
+    for _ in range(3):
+        shop.visit()
+    for _ in range(8):
+        for _ in range(4):
+            for _ in range(25):
+                shop.tell(shop.ask(range(8), unit="crawler").request_id, shown=list(range(8)))
+            shop.clock.now += WINDOW / 4
+        shop.tick(shop.clock.now)
+    shop.visit()
+    shop.mature()
+    assert load_checkpoint(shop.registry).feed.outages == []
+
+
 @pytest.mark.parametrize(("before", "after"), [(8, 1), (1, 8)])
 def test_a_redesign_is_no_broken_feed(shop, before, after):
     for tiles in (before, before, after, after, after):

@@ -1,5 +1,10 @@
 """The refresh as the controller, the service and an operator meet it."""
 
+import dataclasses
+import shutil
+import time
+
+import httpx
 import msgspec
 import numpy as np
 import polars as pl
@@ -10,6 +15,7 @@ from secateur.labelling.labelled import REVISION, score_column, unrefreshed
 from secateur.monitoring.metrics import exposition
 from secateur.monitoring.overview import alarms, look
 from secateur.rollouts import transitions
+from secateur.simulator import Simulator
 from secateur.upkeep import retention
 from secateur.upkeep.refresh.job import refresh_now
 from secateur.upkeep.refresh.learner import Correction
@@ -17,9 +23,11 @@ from secateur_core.errors import InputError
 from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.rollout import split
 from secateur_core.logs.splits import LABEL
-from secateur_core.quality.metrics import auc
+from secateur_core.quality.metrics import auc, expected_auc
 from secateur_service.engine import Engine
+from tests.loop.conftest import WORLD
 from tests.loop.shop import ITEM, PERIOD, TRUTH, WINDOW, blurred, secateur
+from tests.support.servers import service, wait_for
 
 ITEMS = list(range(100))
 
@@ -250,3 +258,31 @@ def test_old_weights_go_and_a_damaged_refresh_leaves_the_one_before_serving(shop
     answer = fresh.predict(msgspec.json.encode({"rows": [{"user": "u1", "item": 1, "price": 2}]}))
     fresh.close()
     assert answer.refresh == 5
+
+
+def test_ingested_rows_reach_a_running_service(trained_home, tmp_path):
+    home = shutil.copytree(trained_home, tmp_path / "home")
+    simulator = Simulator(dataclasses.replace(WORLD, items=160), lambda: time.time() + 60)
+    simulator.log(8_000, over=30).write_csv(tmp_path / "new.csv")
+    later = simulator.log(2_000, over=0)
+    truth, body = simulator.probability(later), {"rows": later.to_dicts()}
+    inputs = [
+        {"name": name, "datatype": "BYTES", "shape": [1], "data": [str(later[name][0])]}
+        for name in later.columns
+        if name not in ("click", "timestamp")
+    ]
+    with service(home) as running, httpx.Client(base_url=running.url, trust_env=False) as client:
+        before = client.post("/v1/predict", json=body).json()
+        secateur("ingest", tmp_path / "new.csv", home=home)
+        assert secateur("refresh", home=home)["rows"] == 8_000
+        wait_for(lambda: "refresh" in client.post("/v1/predict", json=body).json())
+        after = client.post("/v1/predict", json=body).json()
+        assert client.post("/v2/models/default/infer", json={"inputs": inputs}).json()["parameters"] == {
+            "refresh": 1
+        }
+        secateur("rollout", "rollback", home=home)
+        wait_for(lambda: client.post("/v1/predict", json=body).json()["scores"] == before["scores"])
+    assert ("refresh" in before, after["refresh"], after["version"]) == (False, 1, "v2")
+    old, new = (expected_auc(truth, np.array(each["scores"])) for each in (before, after))
+    assert new > old + 0.015
+    assert secateur("refresh", home=home)["outcome"] == "skipped", "what was taken back is not learnt again"

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from secateur.labelling.catalogue import Catalogue
-from secateur.labelling.feed import Counts
 from secateur.labelling.labelled import (
     ANSWERED,
     ASSIGNED,
@@ -19,13 +18,11 @@ from secateur.labelling.labelled import (
     up_to_date,
 )
 from secateur_core.features.conform import conform
-from secateur_core.home.refreshes import Span
 from secateur_core.home.rollout import Rollout
 from secateur_core.journal.reader import scored_rows
 from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
 
 _AGREEMENT_ROWS = 2_000
-_REQUESTS_OF_A_UNIT = 3
 
 
 def unit_of(requests: pl.DataFrame) -> pl.Series:
@@ -143,38 +140,3 @@ def top_k_agreement(
         for name in ("score", "dense")
     )
     return float(known.with_columns(dense=dense).select((ours & theirs).sum() / ours.sum()).item())
-
-
-def witness(rollout: Rollout) -> str:
-    """The arm whose feedback speaks for the feed. A candidate's falling clicks are its own affair."""
-    shares = rollout.shares
-    return (
-        rollout.incumbent if shares.get(rollout.incumbent, 0) >= 0.1 else max(shares, key=shares.__getitem__)
-    )
-
-
-def feed_counts(requests: pl.DataFrame, slot: float) -> list[tuple[Span, Counts]]:
-    """For each slot of time: its first and last request, and its counts. No single unit weighs much."""
-    slotted = requests.with_columns(slot=pl.col("time") // slot, unit=unit_of(requests))
-    weight = (_REQUESTS_OF_A_UNIT / pl.len().over("slot", "unit")).clip(upper_bound=1)
-    counted = {
-        "requests": pl.lit(1),
-        "shown": pl.col("shown") > 0,
-        "clicked": pl.col("clicks") > 0,
-        "clicks": pl.col("clicks"),
-        "predicted": pl.col("predicted"),
-        "impressions": pl.col("impressions"),
-        "unclicked": (pl.col("shown") > 0) & (pl.col("clicks") == 0),
-        "predicted_unclicked": pl.col("predicted_unclicked"),
-        "odd": pl.col("odd"),
-    }
-    slots = (
-        slotted.with_columns(weight=weight)
-        .group_by("slot")
-        .agg(
-            pl.col("time").min().alias("first"),
-            pl.col("time").max().alias("last"),
-            *((pl.col("weight") * value).sum().alias(name) for name, value in counted.items()),
-        )
-    )
-    return [((first, last), Counts(*counts)) for _, first, last, *counts in slots.sort("slot").iter_rows()]

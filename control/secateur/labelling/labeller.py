@@ -17,7 +17,8 @@ from secateur.labelling.catalogue import Catalogue
 from secateur.labelling.checkpoint import Health, load_checkpoint, save_checkpoint
 from secateur.labelling.exclusions import list_exclusions
 from secateur.labelling.feed import Outage
-from secateur.labelling.impressions import feed_counts, label_rows, top_k_agreement, unit_of, witness
+from secateur.labelling.feed_counts import FeedCounter, witness
+from secateur.labelling.impressions import label_rows, top_k_agreement, unit_of
 from secateur.labelling.labelled import (
     REQUEST,
     hash_units,
@@ -59,6 +60,7 @@ class Labeller:
         self._before_commit = before_commit
         self._slot = settings.attribution_window / SLOTS_IN_A_WINDOW
         self._room = PendingFeedback(settings.attribution_window)
+        self._counter = FeedCounter(self._slot)
         self._pending: list[_Pending] = []
         self._listed_until, self._taken_through = self.state.reread_from, ""
         self._resume()
@@ -188,8 +190,10 @@ class Labeller:
         for counts in (listed, predicted):
             requests = requests.join(counts, on="request_id", how="left", maintain_order="left")
         requests = requests.with_columns(pl.col(*listed.columns[1:], *predicted.columns[1:]).fill_null(0))
-        for span, slot in feed_counts(requests.filter(assigned=arm), self._slot):
+        for span, slot in self._counter.count(requests.filter(assigned=arm)):
             self.state.feed.observe(slot, span, self._room.window, self.settings.period, odd.name)
+            if self.state.feed.unjudged_since is None:
+                self._counter.forget_units()
         for (version,), answered in requests.group_by("version"):
             self._add_totals(version, answered, rollout)
         return rows
