@@ -10,6 +10,7 @@ import argparse
 import json
 import secrets
 import tempfile
+from collections import Counter
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -108,6 +109,7 @@ def main() -> None:
             }
             print(json.dumps(figures), flush=True)
         rehearsal.engine.close()
+        print(json.dumps(Counter(each.action for each in rehearsal.log.history())))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from secateur.simulation.backtest import Clock
 from secateur.simulation.traffic import as_rows
 from secateur.simulator import DAY, Simulator
 from secateur.upkeep.candidate import CandidateMaker
+from secateur.upkeep.fresh_rows import default_parent
 from secateur.upkeep.reading import Reading
 from secateur.upkeep.refresh.job import refresh_now
 from secateur.upkeep.reprune import reprune
@@ -111,6 +112,9 @@ def test_an_operators_split_is_left_alone_and_no_field_that_the_incumbent_reads_
     assert "an operator's experiment is running" in run.result
     candidate = site.registry.manifest(run.version)
     assert candidate.rate > 0
+    assert (candidate.parent, default_parent(site.registry).version) == ("v3", "v1")
+    site.log.change(lambda current: split(current, {run.version: 100}, ""))
+    assert default_parent(site.registry).version == "v3"
     assert "browser" in [field.column for field in site.registry.schema(candidate).fields]
 
 

@@ -187,7 +187,9 @@ def compress(
             dense = _train(registry, settings, data, valid, test)
             say(_describe_parent(dense))
         else:
-            dense = registry.newest_parent()
+            from secateur.upkeep.fresh_rows import default_parent
+
+            dense = default_parent(registry)
         from secateur_compress import jobs
 
         if not compare:

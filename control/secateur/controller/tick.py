@@ -14,7 +14,6 @@ from secateur.monitoring.figures import (
     Comparison,
     PeriodQuality,
     Quality,
-    RefreshEffect,
     Snapshot,
     load_snapshot,
     save_snapshot,
@@ -60,17 +59,16 @@ class Controller:
         )
         self._redraw(rollout, changed)
         outage, recent = state.feed.broken_at(state.labelled_until), self.periods.recent(state.labelled_until)
-        comparisons, effect = self._compare(rollout), refresh_effect(rollout, recent)
-        revised, decision = self._decide(rollout, comparisons, effect, outage.feed if outage else None)
+        comparisons = self._compare(rollout)
+        revised, decision = self._decide(rollout, comparisons, recent, outage.feed if outage else None)
         # If an operator got in first, the next tick starts from their revision.
         if revised and (committed := self.catalogue.log.commit(revised, rollout)):
             rollout, comparisons, decision = committed, self._compare(committed), None
-        latest = self.refresher.keep_up(rollout, state) or rollout
-        if latest.revision == rollout.revision + 1:
-            rollout = latest
-        if not effect or effect.number != rollout.refresh_of(rollout.incumbent) or revised:
-            effect = refresh_effect(rollout, recent)
-        snapshot = self._snapshot(rollout, comparisons, decision, outage, effect, recent)
+        if (
+            refreshed := self.refresher.keep_up(rollout, state)
+        ) and refreshed.revision == rollout.revision + 1:
+            rollout = refreshed
+        snapshot = self._snapshot(rollout, comparisons, decision, outage, recent)
         save_snapshot(self.registry, snapshot)
         return snapshot
 
@@ -78,12 +76,12 @@ class Controller:
         self,
         rollout: Rollout,
         comparisons: dict[str, Comparison],
-        effect: RefreshEffect | None,
+        recent: list[Summary],
         broken_feed: str | None,
     ) -> tuple[Rollout | None, Decision | None]:
         loop, now = self.settings.loop, self.registry.clock()
         budget = budget_of(self.settings, self.catalogue.manifest(rollout.incumbent))
-        if effect and (harm := refresh_harm(effect, loop, budget)):
+        if (effect := refresh_effect(rollout, recent)) and (harm := refresh_harm(effect, loop, budget)):
             evidence = {"evidence": msgspec.to_builtins(effect)}
             return transitions.fall_back(rollout, harm).model_copy(update=evidence), None
         if not rollout.ramp:
@@ -164,7 +162,6 @@ class Controller:
         comparisons: dict[str, Comparison],
         decision: Decision | None,
         outage: Outage | None,
-        effect: RefreshEffect | None,
         recent: list[Summary],
     ) -> Snapshot:
         state, now = self.labeller.state, self.registry.clock()
@@ -187,7 +184,7 @@ class Controller:
             ignored_feedback=dict(state.ignored_feedback),
             broken_feed=outage.feed if outage else None,
             odd_column=outage.column if outage else None,
-            refresh=effect,
+            refresh=refresh_effect(rollout, recent),
             refresh_problem=self.refresher.problem,
             heavy_units=heavy_units(recent),
             outlook=decision.reason if decision else "",

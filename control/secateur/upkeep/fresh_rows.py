@@ -1,18 +1,34 @@
-"""A new log for a parent that exists already."""
+"""Compressing a parent that exists already: which one, and on a new log."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from secateur.upkeep.training_rows import LOG_WEIGHT
 from secateur_core.console import say
 from secateur_core.home.manifest import Manifest
 from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog
 from secateur_core.logs.splits import LABEL, TIME, Splits
 from secateur_core.logs.splitting import load_splits
 from secateur_core.settings import Settings
 
 _KEY = "__key__"
+
+
+def default_parent(registry: Registry) -> Manifest:
+    """The newest dense version, passing over those that the job made and no live or coming version has."""
+    manifests, rollout = registry.manifests(), RolloutLog(registry).latest()
+    named = {rollout.incumbent, *rollout.rivals} if rollout else set()
+    in_use = {manifest.dense_version for manifest in manifests if manifest.version in named}
+
+    def is_wanted(parent: Manifest) -> bool:
+        by_job = parent.roles and LOG_WEIGHT in registry.splits(parent).train.collect_schema()
+        return parent.version in in_use or not by_job
+
+    parents = (manifest for manifest in reversed(manifests) if manifest.parent is None)
+    return next(filter(is_wanted, parents), None) or registry.newest_parent()
 
 
 def load_fresh_splits(
