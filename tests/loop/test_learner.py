@@ -164,3 +164,13 @@ def test_a_change_in_how_two_fields_go_together_shows_only_in_the_up_to_date_sco
         > auc(labels, crossed(rows)) - 0.02
         > auc(labels, model.refreshed().score_frame(rows))
     )
+
+
+def test_a_days_shock_is_not_put_down_to_its_weekday():
+    fields = (FIELDS[0], Field("at", "weekday"))
+    random, model = np.random.default_rng(0), Model(fields, fields)
+    for day in range(14):
+        model.learn(day_of(random, day, range(3), lambda rows, day=day: by_user(rows) + 1.5 * (day == 10)))
+    served = model.refreshed()
+    means = [served.score_frame(day_of(random, day, range(3), by_user)).mean() for day in range(14, 21)]
+    assert max(means) < 1.05 * min(means)

@@ -144,7 +144,9 @@ class CandidateMaker:
     def _beats_old_parent(self, test: ForwardTest, scores: np.ndarray, name: str) -> bool:
         """Even a small loss is refused, or losses would add up from month to month."""
         change = test.change(self._forward(test, self.old_parent), scores)
-        better = change.auc_loss.estimate <= 0
+        # While refreshes keep the incumbent fresh, a routine run spends no search on a gain that may be luck.
+        routine = test.refreshed and not (self.plan.search or self.plan.stale)
+        better = change.auc_loss.estimate <= 0 and not (routine and change.auc_loss.upper > self.budget)
         self._tell(
             f"On later rows, {name} {change} against "
             f"{self.old_parent.version}{', which therefore stays' * (not better)}."

@@ -36,7 +36,7 @@ class Change(NamedTuple):
 class ForwardTest:
     def __init__(self, splits: Splits, settings: LoopSettings, *, refreshed: bool) -> None:
         """If `refreshed`, each model learns the rows as it goes, once it has scored their period."""
-        self._settings = settings
+        self._settings, self.refreshed = settings, refreshed
         self._earlier = (
             splits.train.top_k(MOST_STORED_ROWS, by=TIME).sort(TIME).collect() if refreshed else None
         )
@@ -69,7 +69,7 @@ class ForwardTest:
         # Refreshed versions share one guess at the base rate.
         after = self._tally(
             blocks,
-            [new[block] if self._earlier is None else _levelled(new[block], old[block]) for block in blocks],
+            [_levelled(new[block], old[block]) if self.refreshed else new[block] for block in blocks],
         )
         return Change(
             one_look(relative_loss(before.auc(), after.auc()), _ALPHA),

@@ -21,6 +21,8 @@ LEVEL, SHOCK = -2, -1
 
 _LEVEL_VARIANCE, _LEVEL_DRIFT, _SHOCK_VARIANCE = 0.25, 0.01, 0.05
 
+_COMMON_SHARE = 0.6
+
 _BLEND_PRECISION = 30.0
 # The rows of one period have much in common, so they never count as more than this many.
 _MOST_EVIDENCE, _EVIDENCE_HALF_LIFE = 5_000, 30_000
@@ -135,10 +137,15 @@ class Regression:
         fixed = np.zeros(len(self.means), np.float32)
         if settled is not None:
             fixed[:LEVEL], fixed[LEVEL] = settled, 1
+        # What most rows have in common, such as the weekday, cannot be told from the period's shock.
+        sample = rows.sample(_MOST_BLEND_ROWS).ids
+        common = np.flatnonzero(np.bincount(sample.ravel()) > _COMMON_SHARE * len(sample))
+        spreads, self.spreads[common] = self.spreads[common], 0
         columns = (np.ascontiguousarray(column, np.float32) for column in rows[1:])
         _kalman_steps(
             self.means, self.spreads, corrects, fixed, np.ascontiguousarray(rows.ids, np.int32), *columns
         )
+        self.spreads[common] = spreads
 
 
 class _Fit(NamedTuple):
