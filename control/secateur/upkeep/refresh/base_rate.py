@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_MEMORIES = np.array([0.92, 0.65, 0.3, 0.05])
+_MEMORIES = np.array([0.97, 0.85, 0.5, 0.05])
 _ASSUMED_CLICKS = 5.0
 """With few clicks of its own, an average stays near the one with the longest memory, and that near 1."""
-_MISS_MEMORY, _SHARPNESS = 0.95, 4
+_MISS_MEMORY, _SHARPNESS = 0.97, 16
+"""With about 33 periods remembered, this makes the weights the likelihoods of normal errors."""
 _HIGHEST = 0.99
 
 
