@@ -48,7 +48,9 @@ def retrained_parent(
     """
     if manifest.origin != "module":
         # Judged on later rows, a ranker is at its best within a few epochs, and the rest is noise.
-        regimen = Regimen(patience=2, least_gain=settings.compress.budget_for("auc") / 4)
+        regimen = Regimen(
+            patience=2, least_gain=settings.compress.budget_for("auc") / 4, doubts_weekdays=True
+        )
         return train_built_in(splits, settings.train, folder, regimen)
     registry.copy_files(manifest, VERSION_FILES, folder)
     return trained_on_further(_task_of(manifest, settings), manifest, splits, settings, folder)

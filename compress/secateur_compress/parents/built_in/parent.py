@@ -8,6 +8,7 @@ import numpy as np
 from secateur_compress.learning.network import Encoded, Scores
 from secateur_compress.learning.rows import HeldOut, Shards
 from secateur_compress.learning.schemas import fit_schema
+from secateur_compress.learning.weekdays import without_chance_weekdays
 from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.built_in.models import ARCHITECTURES, Dense
 from secateur_compress.parents.built_in.training import Regimen, new_network, train_dense
@@ -54,6 +55,8 @@ def train_built_in(
 def write_dense(splits: Splits, settings: TrainSettings, regimen: Regimen, folder: Path) -> None:
     """Train a ranker, and write its graph, weights, schema and sample."""
     schema, valid = fit_schema(splits.train, splits.columns), HeldOut.collect(splits.valid, "validation")
+    if regimen.doubts_weekdays:
+        schema = without_chance_weekdays(schema, splits.train)
     with scratch_folder() as scratch:
         shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.seed))
         say(f"Training {settings.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")

@@ -48,6 +48,8 @@ class Regimen:
     """Validation runs after each epoch, or after this many rows if that comes first."""
     least_gain: float = 1e-4
     patience: int = 4
+    doubts_weekdays: bool = False
+    """Whether the weekday is read only if its effect stands out from how all days differ."""
     most_slots: float = math.inf
     """Training ends after the round in which it has seen this many values, counting at least 10 for a row."""
 
