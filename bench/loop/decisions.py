@@ -47,11 +47,10 @@ class Candidate:
 
 
 CANDIDATES = {
-    "beyond the margin": Candidate(auc_loss=1.05 * BUDGET),
     "equal": Candidate(),
+    "beyond the margin": Candidate(auc_loss=1.05 * BUDGET),
     "CTR -20%": Candidate(ctr_fall=0.2),
     "CTR -5%": Candidate(ctr_fall=0.05),
-    "CTR -2%": Candidate(ctr_fall=0.02),
 }
 
 

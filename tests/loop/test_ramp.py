@@ -153,14 +153,16 @@ def test_the_last_stage_needs_evidence_and_says_how_much(auc, ctr, day, action, 
         (Interval(-0.07, -0.09, -0.05), Interval(0, -0.3, 0.3), "promote"),
         (Interval(-0.07, -0.09, -0.05), Interval(-0.4, -0.6, -0.2), "rollback"),
         (Interval(-0.01, -0.03, 0.0005), Interval(0, -0.3, 0.3), "expire"),
+        (Interval(-0.01, -0.03, 0.0005), Interval(0, -0.1, 0.1), "promote"),
+        (Interval(-0.01, -0.03, 0.002), Interval(0, -0.1, 0.1), "expire"),
     ],
 )
-def test_a_candidate_that_is_shown_to_be_better_does_not_expire(auc, ctr, action):
+def test_a_last_look_promotes_a_candidate_that_is_better_or_shown_to_be_as_good(auc, ctr, action):
     settings = LoopSettings(stages=(0.5,))
     rollout = transitions.advance(
         transitions.start(split(None, {"v1": 100}, ""), "v2", "job", "", settings, 0), "", 0
     )
-    paired = Paired(Interval(auc.estimate, -0.1, 0.01), Interval(0, -0.02, 0.02), 14, auc)
+    paired = Paired(Interval(auc.estimate, -0.1, 0.01), Interval(0, -0.005, 0.005), 14, auc)
     seen = Comparison("v2", 8_000, 1_500, 50, pooled=paired, balanced=paired, ctr_change=ctr)
     assert decide(rollout, seen, settings, 0.001, 15 * DAY).action == action
     assert decide(rollout, seen, settings, 0.001, 13 * DAY).action == (

@@ -43,7 +43,10 @@ def decide(
     if not (lacking := _lacking(ramp, seen, settings, budget, now)):
         paired = _deciding(ramp, seen)
         assert paired
-        proof = f"its loss against {rollout.incumbent} is {paired.auc} of AUC, within {budget:.2%}"
+        proof = (
+            f"its loss against {rollout.incumbent} is {_auc_loss(ramp, paired, now)} of AUC, within "
+            f"{budget:.2%}"
+        )
         if ramp.in_last_stage:
             proof += f", and its change in CTR is {seen.ctr_change}"
     elif overdue and not (loss and loss.upper < 0):
@@ -120,6 +123,11 @@ def _deciding(ramp: Ramp, seen: Comparison) -> Paired | None:
     return seen.balanced if ramp.in_last_stage else seen.pooled
 
 
+def _auc_loss(ramp: Ramp, paired: Paired, now: float) -> Interval:
+    """The last stage ends at the deadline either way, so that look needs no allowance for later ones."""
+    return (ramp.in_last_stage and now >= ramp.deadline and paired.auc_at_one_look) or paired.auc
+
+
 def _lacking(ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float, now: float) -> str | None:
     """What the evidence for the next step still lacks."""
     if ramp.stage and not seen.stage_clicks:
@@ -127,7 +135,10 @@ def _lacking(ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float
     paired = _deciding(ramp, seen)
     if paired is None:
         return f"{seen.impressions:,} matured impressions with {seen.clicks:,} clicks are too few to judge"
-    for name, loss, margin in (("AUC", paired.auc, budget), ("log loss", paired.log_loss, LOG_LOSS_LIMIT)):
+    for name, loss, margin in (
+        ("AUC", _auc_loss(ramp, paired, now), budget),
+        ("log loss", paired.log_loss, LOG_LOSS_LIMIT),
+    ):
         if loss.upper >= margin:
             need = _traffic_needed(seen.impressions, loss.upper - loss.estimate, margin - loss.estimate)
             return f"its loss in {name} is {loss}, not yet shown to be within {margin:.2%}; {need}"
