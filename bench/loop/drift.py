@@ -3,7 +3,8 @@
     python -m bench.loop.drift --runs 200
 
 Each run has a simulated world of its own, with cycles and daily shocks. The version knows that world's first
-tastes, with an error for each user and item. The learner, the tallies and the figures are the controller's.
+tastes, with an error for each user and item, and is calibrated on its training days.
+The learner, the tallies and the figures are the controller's.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from secateur.simulator import Simulator, World
 from secateur.upkeep.refresh.learner import TRAINED_ON, Learner
 from secateur_compress.learning.schemas import fit_schema
 from secateur_core.logs.splits import LABEL, TIME, WEIGHT
+from secateur_core.quality.levels import shift_to_mean
 from secateur_core.quality.metrics import expected_auc, logits_of
 from secateur_core.settings.loop import DAY, LoopSettings
 
@@ -50,6 +52,9 @@ class Site:
         self.world = Simulator(replace(WORLD, seed=seed, drift_period=drift_period), lambda: self.day * DAY)
         self._calm = Simulator(World(seed=seed))
         self._errors = np.random.default_rng(seed).standard_normal((4, WORLD.users))
+        self._shift = 0.0
+        rows = self._rows(TRAINING_DAYS * ROWS_A_DAY, TRAINING_DAYS)
+        self._shift = shift_to_mean(logits_of(rows[VERSION].to_numpy()), rows[LABEL].to_numpy().mean())
         rows = self._rows(TRAINING_DAYS * ROWS_A_DAY, TRAINING_DAYS)
         schema = fit_schema(rows.lazy(), COLUMNS)
         self.learner = Learner.new(schema, schema)
@@ -66,7 +71,7 @@ class Site:
         )
         child = parent + CHILD_ERROR * (self._errors[2, users] + self._errors[3, items])
         rows = with_capped_units(as_rows(log).frame.collect(), DAY)
-        scores = {PARENT: expit(parent), VERSION: expit(child)}
+        scores = {PARENT: expit(parent + self._shift), VERSION: expit(child + self._shift)}
         return rows.with_columns(**scores, truth=log["probability"], group=users % GROUPS)
 
     def live_a_day(self, watched: bool = True) -> set[str]:
