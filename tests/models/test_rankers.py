@@ -18,6 +18,7 @@ from secateur.cli.main import app
 from secateur.simulator import Simulator, World
 from secateur_compress import jobs
 from secateur_compress.learning.weights import Weights
+from secateur_compress.parents.kinds import retrained_parent
 from secateur_compress.parents.module.features import vocabularies_in
 from secateur_compress.parents.module.rankers import new_ranker
 from secateur_core.features.scorer import Scorer
@@ -147,7 +148,7 @@ def test_a_manifest_alone_imports_nothing(registry):
         jobs.compress(registry, registry.manifest("v1"), load_settings())
 
 
-def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(registry):
+def test_retraining_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(registry, tmp_path):
     parent = registry.manifest("v1")
     old = registry.splits(parent)
     renamed = (
@@ -159,7 +160,8 @@ def test_a_refresh_learns_new_ids_and_drops_dead_ones_and_can_be_compressed(regi
         old, **{name: getattr(old, name).with_columns(renamed) for name in ("train", "valid", "test")}
     )
     settings = load_settings(task=TASK, compress={"rate": 0.5, "budget": 0.02, "effort": 0.2})
-    fresh = jobs.retrain_parent(registry, parent, new, settings)
+    (folder := tmp_path / "retrained").mkdir()
+    fresh = registry.register(retrained_parent(registry, parent, settings, folder, new).description, folder)
 
     ids = vocabularies_in(
         registry.schema(fresh), Weights.read(registry.file(fresh, WEIGHTS)).extras["indices"]
