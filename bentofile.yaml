@@ -28,3 +28,4 @@ python:
     - pyyaml>=6
     - uvicorn>=0.58,<0.59
     - uvloop>=0.21
+    - zstandard>=0.23

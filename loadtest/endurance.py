@@ -21,8 +21,8 @@ from loadtest import load
 from loadtest.workloads import RESULTS, copy_home, criteo_home, raw_rows, workloads
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog, split
-from secateur_core.journal import segments
 from secateur_core.journal.export import export_journal
+from secateur_core.journal.watermarks import Watermarks
 from secateur_service.process import ServiceProcess
 from tests.support.servers import metric, service, wait_for
 
@@ -102,7 +102,9 @@ def kill_workers(running: ServiceProcess, seen: Traffic, count: int) -> list[flo
 
 def lost_clicks(registry: Registry, seen: Traffic) -> set[str]:
     """Acknowledged clicks that the sealed journal cannot join to their requests. The service has stopped."""
-    assert segments.completeness(registry).writers == 0, "A dead worker's segments were not sealed."
+    assert all(mark.closed for mark in Watermarks(registry).read().values()), (
+        "A dead worker's segments were not sealed."
+    )
     with tempfile.TemporaryDirectory() as folder:
         export_journal(registry, Path(folder, "journal.parquet"))
         clicked = pl.read_parquet(Path(folder, "journal.parquet")).filter("clicked")

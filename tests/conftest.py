@@ -5,6 +5,7 @@ from hypothesis import settings
 
 import secateur_core  # noqa: F401  (switches telemetry off)
 
+pytest.register_assert_rewrite("tests.loop.fleet")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -2,10 +2,9 @@
 
     python -m bench.loop.controller prepare HOME
     python -m bench.loop.controller history HOME
-    python -m bench.loop.controller window
 
 `history` journals 50,000 simulated impressions for each second of an injected clock, with a default dense
-parent to score and a candidate in the shadow. `window` holds an hour of feedback at that rate.
+parent to score and a candidate in the shadow.
 """
 
 import argparse
@@ -18,13 +17,10 @@ from pathlib import Path
 
 os.environ["POLARS_MAX_THREADS"] = "1"
 
-import msgspec
 import numpy as np
-import polars as pl
 import psutil
 
 from secateur.controller.tick import Controller
-from secateur.labelling.pending_feedback import REMEMBERED_WINDOWS, PendingFeedback
 from secateur.rollouts import transitions
 from secateur.simulation.backtest import Clock, Rehearsal
 from secateur.simulation.traffic import COLUMNS, as_rows
@@ -34,11 +30,18 @@ from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
 from secateur_core.home.store import Store
-from secateur_core.journal.blocks import Feedback, Request
+from secateur_core.journal.blocks import (
+    Feedback,
+    Request,
+    encode,
+    feedback_batch,
+    pack_columns,
+    request_batch,
+)
 from secateur_core.journal.writer import JournalWriter
 from secateur_core.settings import load_settings
 
-RATE, START = 50_000, World().start
+RATE, START, NAMES = 50_000, World().start, [*CONTEXT, *ITEM]
 
 
 def resident_mib() -> int:
@@ -55,10 +58,8 @@ def prepare(home: Path) -> None:
     rehearsal.log.change(lambda current: transitions.shadow(current, twin))
 
 
-def one_second(
-    registry: Registry, candidates: int, shown: int
-) -> list[tuple[bytes, bytes, list[int], list[int]]]:
-    """The body, scores, shown rows and clicked rows of each request."""
+def one_second(registry: Registry, candidates: int, shown: int) -> list[tuple[bytes, list[int], list[int]]]:
+    """The journaled values, shown rows and clicked rows of each request."""
     simulator = Simulator(clock=registry.clock)
     rows = simulator.react(simulator.requests(RATE // shown, candidates))
     scores = Scorer.from_registry(registry, "v2").score_frame(conform(rows, COLUMNS)).reshape(-1, candidates)
@@ -68,12 +69,8 @@ def one_second(
         items = {name: values[name][first : first + candidates] for name in ITEM}
         best = np.argsort(-own)[:shown].tolist()
         clicked = [row for row in best if values["click"][first + row]]
-        body = (
-            {"context": context, "items": items}
-            if candidates > 1
-            else {"rows": [rows.row(first, named=True)]}
-        )
-        requests.append((msgspec.json.encode(body), own.tobytes(), best, clicked))
+        columns = [[context[name]] if name in context else items[name] for name in NAMES]
+        requests.append((own.tobytes() + pack_columns(columns), best, clicked))
     return requests
 
 
@@ -85,29 +82,17 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
         second, writer = one_second(registry, candidates, shown), JournalWriter(registry)
         controller, revision = Controller(registry, settings), RolloutLog(registry).newest_number()
         writer.seal()
-        layout = "items" if candidates > 1 else "rows"
         spent, memory = 0.0, []
         for step in range(seconds):
             requests, feedback = [], []
-            for number, (body, scores, best, clicked) in enumerate(second):
-                name = f"default~{step:012x}{number:012x}"
+            for number, (values, best, clicked) in enumerate(second):
+                name, unit = f"default~{step:012x}{number:012x}", f"u{step}-{number}"
                 requests.append(
-                    Request(
-                        name,
-                        f"u{step}-{number}",
-                        "v2",
-                        "v2",
-                        revision,
-                        1.0,
-                        1e-4,
-                        None,
-                        layout,
-                        body,
-                        scores,
-                    )
+                    Request(name, unit, "v2", "v2", revision, 1.0, 1e-4, None, candidates, 0, len(values))
                 )
                 feedback.append(Feedback(name, best, clicked))
-            writer.append(requests, feedback)
+            writer.append(request_batch(encode(NAMES), requests, b"".join(values for values, _, _ in second)))
+            writer.append(feedback_batch(feedback))
             clock.now += 1
             writer.seal()
             if step % 2:
@@ -128,53 +113,18 @@ def history(prepared: Path, seconds: int, candidates: int, shown: int) -> None:
     print(json.dumps({"candidates": candidates, "shown": shown} | figures))
 
 
-def window(shown: int, seconds: int = 3_600, segment: int = 10) -> None:
-    """What a batch costs on top, for searching an hour of feedback and three of request ids."""
-    room, count, before = PendingFeedback(seconds), RATE // shown * segment, resident_mib()
-    rows = pl.DataFrame({"row": np.tile(np.arange(shown), count), "clicked": False})
-
-    def ids(start: int) -> pl.Series:
-        return pl.int_range(start * RATE, start * RATE + count, eager=True).alias("request_id")
-
-    for start in range(0, REMEMBERED_WINDOWS * seconds, segment):
-        room.remember(ids(start), pl.repeat(float(start), count, eager=True))
-    now = REMEMBERED_WINDOWS * seconds
-    for start in range(now, now + seconds, segment):
-        room.add_feedback(
-            rows.with_columns(ids(start).gather(np.repeat(np.arange(count), shown)), time=float(start))
-        )
-    batch = pl.concat(
-        ids(start).to_frame().with_columns(time=float(start), rows=shown) for start in (now, now + segment)
-    )
-    began = time.process_time()
-    impressions = room.join(batch, now, now + 2 * segment).picks.height
-    spent = time.process_time() - began
-    print(
-        json.dumps(
-            {
-                "shown": shown,
-                "impressions": impressions,
-                "cpu_seconds": spent,
-                "resident_mib": resident_mib() - before,
-            }
-        )
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["prepare", "history", "window"])
-    parser.add_argument("home", type=Path, nargs="?")
+    parser.add_argument("part", choices=["prepare", "history"])
+    parser.add_argument("home", type=Path)
     parser.add_argument("--seconds", type=int, default=80)
     parser.add_argument("--candidates", type=int, default=30)
     parser.add_argument("--shown", type=int, default=10)
     options = parser.parse_args()
     if options.part == "prepare":
         prepare(options.home)
-    elif options.part == "history":
-        history(options.home, options.seconds, options.candidates, options.shown)
     else:
-        window(options.shown)
+        history(options.home, options.seconds, options.candidates, options.shown)
 
 
 if __name__ == "__main__":

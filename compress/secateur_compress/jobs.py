@@ -73,14 +73,16 @@ def compress(
     """Search and gate on `splits`, or on the rows stored with the parent."""
     with scratch_folder() as folder:
         opened = open_parent(registry, parent, settings, folder, splits)
-        with search(opened, settings, registry.store.scratch, start_rate, max_rate) as outcome:
+        with search(
+            opened, settings, registry.store.make_folder(registry.store.scratch), start_rate, max_rate
+        ) as outcome:
             seen = trained_on(splits, parent) if splits else parent.trained_on
             return register_child(registry, parent.model_copy(update={"trained_on": seen}), outcome)
 
 
 def compress_outside_parent(registry: Registry, parent: Parent, settings: Settings) -> Manifest:
     """The parent is registered last, so that one which fails when it is asked leaves nothing behind."""
-    with search(parent, settings, registry.store.scratch) as outcome:
+    with search(parent, settings, registry.store.make_folder(registry.store.scratch)) as outcome:
         return register_child(registry, register_parent(registry, parent.description, parent.folder), outcome)
 
 

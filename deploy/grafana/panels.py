@@ -99,6 +99,24 @@ SERVING = (
         "What a replica has not yet handed to the store.",
     ),
     Chart(
+        "Share of units journaled",
+        "percentunit",
+        {"{{instance}}": gauge("journal_chance", "instance")},
+        "It falls by itself when the journal could not hold all requests until they are labelled.",
+    ),
+    Chart(
+        "What became of impressions",
+        "short",
+        {"{{state}}": gauge("acknowledged_impressions", "state")},
+        "Every impression that feedback has reported is in one of these.",
+    ),
+    Chart(
+        "Lost impressions",
+        "short",
+        {"{{reason}}": gauge("lost_impressions", "reason")},
+        "Since the model was first served, by the reason.",
+    ),
+    Chart(
         "Faults",
         "bool_yes_no",
         {

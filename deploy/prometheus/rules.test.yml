@@ -100,6 +100,17 @@ tests:
         exp_samples:
           - {labels: '{model="bad"}', value: 1}
 
+  - name: SecateurJournalSampling
+    interval: 1m
+    input_series:
+      - {series: 'secateur_journal_limited{model="bad"}', values: 1x90}
+      - {series: 'secateur_journal_limited{model="good"}', values: 0x85 1x5}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurJournalSampling", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad"}', value: 1}
+
   # Only an interval wholly past the limit counts.
   - name: SecateurCompressionGap
     interval: 1m
@@ -217,6 +228,43 @@ tests:
       - {series: 'secateur_controller_lag_seconds{model="good"}', values: 20x90}
     promql_expr_test:
       - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurControllerBehind", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad"}', value: 1}
+
+  - name: SecateurJournalGap
+    interval: 1m
+    input_series:
+      - {series: 'secateur_journal_gaps{model="bad", reason="deleted"}', values: 1x90}
+      - {series: 'secateur_journal_gaps{model="good", reason="deleted"}', values: 1x30 0x60}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurJournalGap", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad", reason="deleted"}', value: 1}
+
+  - name: SecateurReusedIds
+    interval: 1m
+    input_series:
+      - {series: 'secateur_limit{model="bad", name="reused_id_share"}', values: 0.01x90}
+      - {series: 'secateur_limit{model="good", name="reused_id_share"}', values: 0.01x90}
+      - {series: 'secateur_reused_id_share{model="bad"}', values: 0.2x90}
+      - {series: 'secateur_reused_id_share{model="good"}', values: 0.001x90}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurReusedIds", alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{model="bad"}', value: 1}
+
+  - name: SecateurClockSkew
+    interval: 1m
+    input_series:
+      - {series: 'secateur_limit{model="bad", name="clock_skew_seconds"}', values: 300x90}
+      - {series: 'secateur_limit{model="good", name="clock_skew_seconds"}', values: 300x90}
+      - {series: 'secateur_clock_skew_seconds{model="bad"}', values: 400x90}
+      - {series: 'secateur_clock_skew_seconds{model="good"}', values: 90x90}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="SecateurClockSkew", alertstate="firing"})
         eval_time: 90m
         exp_samples:
           - {labels: '{model="bad"}', value: 1}

@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: "Journal records of {{ $labels.model }} were dropped."
           runbook_url: docs/runbook.md#secateurjournaldrops
+      - alert: SecateurJournalSampling
+        expr: max by (namespace, model) (secateur_journal_limited) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The journal of {{ $labels.model }} is too small for all traffic, and keeps a sample."
+          runbook_url: docs/runbook.md#secateurjournalsampling
 
   - name: secateur-quality
     rules:
@@ -162,6 +169,29 @@ groups:
         annotations:
           summary: "The controller is behind with the journal of {{ $labels.model }}."
           runbook_url: docs/runbook.md#secateurcontrollerbehind
+      - alert: SecateurJournalGap
+        expr: max by (namespace, model, reason) (secateur_journal_gaps) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Journal records of {{ $labels.model }} are missing, and labels are lost with them."
+          runbook_url: docs/runbook.md#secateurjournalgap
+      - alert: SecateurReusedIds
+        expr: >-
+          max by (namespace, model) (secateur_reused_id_share)
+          > on (namespace, model) model:secateur_limit:max{name="reused_id_share"}
+        labels: {severity: warning}
+        annotations:
+          summary: "Different requests to {{ $labels.model }} have the same id, and are not labelled."
+          runbook_url: docs/runbook.md#secateurreusedids
+      - alert: SecateurClockSkew
+        expr: >-
+          max by (namespace, model) (secateur_clock_skew_seconds)
+          > on (namespace, model) model:secateur_limit:max{name="clock_skew_seconds"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clocks of the machines that serve {{ $labels.model }} disagree."
+          runbook_url: docs/runbook.md#secateurclockskew
       - alert: SecateurRefreshFailed
         expr: max by (namespace, model) (secateur_refresh_failed) > 0
         for: 15m

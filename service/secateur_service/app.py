@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
+from secateur_core.clock import SteadyClock
 from secateur_core.errors import InputError
 from secateur_core.home.store import Store
 from secateur_core.settings import Settings
@@ -137,7 +138,9 @@ class App:
         settings = self._settings
         try:
             threads = threads_per_worker(settings.serve)
-            engine = Engine(Store(settings.home), settings.serve, settings.name, threads=threads)
+            engine = Engine(
+                Store(settings.home), settings.serve, settings.name, SteadyClock(), threads, settings.loop
+            )
             self.worker = routes.Worker(engine, Dispatcher(engine))
             upkeep = Upkeep(engine)
             upkeep.start()

@@ -4,6 +4,7 @@ The service drives it from its event loop, and a backtest from a past log with a
 """
 
 import itertools
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,10 +17,13 @@ from secateur_core.features.schema import Column
 from secateur_core.features.values import read_id
 from secateur_core.home.registry import Registry, model_names
 from secateur_core.home.store import Store
-from secateur_core.journal.blocks import Feedback, Layout
+from secateur_core.journal.blocks import Feedback
+from secateur_core.settings.loop import LoopSettings
 from secateur_core.settings.serving import ServeSettings
 from secateur_service import scoring, wire
-from secateur_service.deployment import Deployment, Follower
+from secateur_service.deployment import Deployment
+from secateur_service.following import Follower
+from secateur_service.journaled import Layout
 from secateur_service.limits import Refusal
 from secateur_service.loaded import Ranker
 from secateur_service.metrics import Metrics
@@ -48,8 +52,9 @@ class Engine:
         name: str = "default",
         clock: Callable[[], float] = time.time,
         threads: int = 1,
+        loop: LoopSettings | None = None,
     ) -> None:
-        """`name` is the model of requests that name none."""
+        """`name` is the model of requests that name none. `loop` says how long the journal is needed."""
         self.settings = settings
         self.name = name
         self.metrics = Metrics()
@@ -60,6 +65,8 @@ class Engine:
         self._clock = clock
         self._threads = threads
         self._followers: dict[str, Follower] = {}
+        self._unread_seconds = (loop or LoopSettings()).unread_seconds
+        self._listed_at = -math.inf
 
     def predict(self, body: bytes) -> wire.Answer:
         return self._answer_now(self.admit_predict(body))
@@ -78,13 +85,15 @@ class Engine:
         # An id that the service made starts with its model's name.
         prefix, tilde, _ = feedback.request_id.partition("~")
         name = feedback.model or (prefix if tilde and prefix in self.deployments else None)
-        recorder = self.recorders[self.deployment(name).name]
+        if (recorder := self.recorders.get(self.deployment(name).name)) is None:
+            raise Refusal(503, "The model is being replaced. Send the feedback again.")
         recorder.acknowledge(Feedback(feedback.request_id, feedback.shown, feedback.clicked))
         return wire.Receipt(feedback.request_id)
 
     def deployment(self, name: str | None) -> Deployment:
         if (found := self.deployments.get(name or self.name)) is not None:
             return found
+        self._listed_at = -math.inf  # It may be a new one.
         if not self.deployments:
             raise Refusal(503, "No model is being served yet. `secateur status` shows the rollout.")
         known = ", ".join(self.deployments)
@@ -101,24 +110,24 @@ class Engine:
 
     def _read(self, read: Callable[[bytes], Any], body: bytes) -> Any:
         try:
-            request, content = read(body)
+            request, content, raw = read(body)
         except InputError:
             # Columns that do not fit are not the fault, if another model was meant.
             self.deployment(wire.parse(_decode_address, body).model)
             raise
         if request.model is not None:
             self.deployment(request.model)
-        return request, content
+        return request, content, raw
 
     def admit_predict(self, body: bytes) -> Job:
         started, deployment = time.perf_counter(), self._ranker_of(body)
-        request, rows = self._read(deployment.reader.read_predict, body)
-        return new_job(deployment, request, "predict", "rows", rows, len(rows), body, started)
+        request, rows, raw = self._read(deployment.reader.read_predict, body)
+        return new_job(deployment, request, "predict", "rows", rows, len(rows), raw, body, started)
 
     def admit_rank(self, body: bytes) -> Job:
         started, deployment = time.perf_counter(), self._ranker_of(body)
-        request, batch = self._read(deployment.reader.read_rank, body)
-        job = new_job(deployment, request, "rank", "items", batch, batch.size, body, started)
+        request, batch, raw = self._read(deployment.reader.read_rank, body)
+        job = new_job(deployment, request, "rank", "items", batch, batch.size, raw, body, started)
         job.top_k = request.top_k
         return job
 
@@ -135,32 +144,51 @@ class Engine:
                 self.metrics.model_errors.labels(job.deployment.name, job.assigned).inc()
                 self.metrics.fallbacks.labels(job.deployment.name, job.assigned).inc(bool(job.version))
         for name, recorded in by_model.items():
-            self.recorders[name].record(recorded)
+            if recorder := self.recorders.get(name):
+                recorder.record(recorded)
 
     def refresh(self) -> None:
         """Load what the rollouts name now. A `StoreError` leaves everything serving as it was."""
-        each_despite_errors(self._refresh_model, model_names(self._store))
+        if time.monotonic() - self._listed_at < self._store.listing_seconds:
+            names = [name for name, follower in self._followers.items() if follower.has_news()]
+        else:
+            names, self._listed_at = sorted({*model_names(self._store), *self.deployments}), time.monotonic()
+            self._followers = {name: each for name, each in self._followers.items() if name in names}
+        each_despite_errors(self._refresh_model, names)
 
     def _refresh_model(self, name: str) -> None:
         if name not in self._followers:
             registry = Registry(self._store, name, self._clock)
-            self._followers[name] = Follower(registry, self.metrics, self.settings.max_rows, self._threads)
+            self._followers[name] = Follower(registry, self.metrics, self.settings, self._threads)
         follower = self._followers[name]
-        follower.refresh()
-        if follower.current is None or follower.current is self.deployments.get(name):
+        generation = follower.generation
+        try:
+            follower.refresh()
+            if follower.generation != generation and (recorder := self.recorders.get(name)):
+                self.recorders = {other: each for other, each in self.recorders.items() if other != name}
+                recorder.discard()
+        finally:
+            self._serve(name, follower.current)
+
+    def _serve(self, name: str, deployment: Deployment | None) -> None:
+        if deployment is None:
+            self.deployments = {other: each for other, each in self.deployments.items() if other != name}
             return
+        recorder = self.recorders.get(name) or Recorder(
+            Registry(self._store, name, self._clock), self.settings, self.metrics, self._unread_seconds
+        )
         try:
             if name not in self.recorders:
-                self._start_recording(name)
-        finally:
-            self.deployments = self.deployments | {name: follower.current}
-
-    def _start_recording(self, name: str) -> None:
-        recorder = Recorder(Registry(self._store, name, self._clock), self.settings, self.metrics)
-        try:
-            recorder.seal()
+                recorder.seal()
         finally:
             self.recorders = self.recorders | {name: recorder}
+            self.deployments = self.deployments | {name: deployment}
+
+    @property
+    def stored_recorders(self) -> list[Recorder]:
+        """Those that may write to the store. A model that it has lost must not reappear there in part."""
+        missing = {name for name, follower in self._followers.copy().items() if follower.is_missing}
+        return [recorder for name, recorder in self.recorders.items() if name not in missing]
 
     def flush_tallies(self) -> None:
         for deployment in self.deployments.values():
@@ -168,11 +196,11 @@ class Engine:
 
     def seal(self) -> None:
         """Put everything journaled so far in the store, and move this worker's watermarks to now."""
-        each_despite_errors(Recorder.seal, self.recorders.values())
+        each_despite_errors(Recorder.seal, self.stored_recorders)
 
     def close(self) -> None:
         self.flush_tallies()
-        each_despite_errors(Recorder.close, self.recorders.values())
+        each_despite_errors(Recorder.close, self.stored_recorders)
 
 
 def each_despite_errors(step: Callable[[Item], None], items: Iterable[Item]) -> None:
@@ -194,6 +222,7 @@ def new_job(
     layout: Layout,
     content: object,
     size: int,
+    raw: Sequence[Any],
     body: bytes,
     started: float,
 ) -> Job:
@@ -201,7 +230,22 @@ def new_job(
     unit = read_id(_UNIT, request.unit) or None
     assigned = deployment.assign(unit or request_id)
     seconds = deployment.versions.get(assigned, deployment.incumbent).seconds(size)
-    return Job(deployment, route, layout, content, size, body, started, request_id, unit, assigned, seconds)
+    named = request.request_id is not None
+    return Job(
+        deployment,
+        route,
+        layout,
+        content,
+        size,
+        raw,
+        body,
+        started,
+        request_id,
+        named,
+        unit,
+        assigned,
+        seconds,
+    )
 
 
 def answering_version(job: Job) -> str:

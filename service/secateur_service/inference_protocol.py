@@ -88,11 +88,11 @@ class Inference:
             raise Refusal(413, f"The request has {size} rows, and the limit is {self._max_rows}.")
         if isinstance(self._loaded, TensorModel):
             _check_inputs(self._loaded.inputs, arrays)
-            job = new_job(deployment, routed, "infer", "tensors", arrays, size, b"", started)
+            job = new_job(deployment, routed, "infer", "tensors", arrays, size, (), b"", started)
         else:
             kept = _as_rank_body(arrays, size)
-            _, batch = deployment.reader.read_rank(kept)
-            job = new_job(deployment, routed, "infer", "items", batch, batch.size, kept, started)
+            _, batch, raw = deployment.reader.read_rank(kept)
+            job = new_job(deployment, routed, "infer", "items", batch, batch.size, raw, kept, started)
         if self._pinned:
             job.assigned, job.pinned = self._loaded.version, True
         return job

@@ -39,6 +39,7 @@ class Metrics:
         self.fallbacks = counter("fallbacks", "Requests that the incumbent answered for a version.", version)
         self.refusals = counter("refusals", "Responses with a status of 400 or more.", ["status"])
         self.feedback = counter("feedback", "Feedback acknowledged.", model)
+        self.shown = counter("feedback_shown", "Rows that acknowledged feedback lists as shown.", model)
         self.unseen = counter("unseen_values", "Ids outside a version's vocabulary.", feature)
         self.nulls = counter("null_values", "Missing values.", feature)
 
@@ -56,6 +57,10 @@ class Metrics:
         self.journal_backlog = gauge(
             "journal_backlog_bytes", "Journal bytes not yet in the store.", model, multiprocess_mode="livesum"
         )
+        self.journal_chance = gauge(
+            "journal_chance", "The share of units that is journaled.", model, multiprocess_mode="livemin"
+        )
+        self.journal_limited = gauge("journal_limited", "1 while the journal's size forces sampling.", model)
         self.journal_dropped = counter("journal_dropped", "Requests answered and not journaled.", model)
         self.journal_evicted = counter("journal_evicted_bytes", "Journal bytes deleted for size.", model)
         # Prometheus sees no increase in a series that is born above zero.

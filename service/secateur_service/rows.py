@@ -22,6 +22,8 @@ from secateur_service.limits import MAX_VALUE_LENGTH, Refusal
 _Id = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | int | float | None
 _PLAIN: dict[str, Any] = {"id": _Id, "quantity": Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None}
 
+Rows = list[tuple[Any, ...]]
+
 _decode_predict = msgspec.json.Decoder(wire.Predict).decode
 _decode_rank = msgspec.json.Decoder(wire.Rank).decode
 
@@ -34,22 +36,25 @@ class RowReader:
         """The columns whose values the typed decoders leave raw."""
         self._typed_predict, self._typed_rank = _typed_decoders(columns)
 
-    def read_predict(self, body: bytes) -> tuple[wire.Routed, list[tuple[Any, ...]]]:
-        """The rows as tuples, so that those of several requests can be joined."""
+    def read_predict(self, body: bytes) -> tuple[wire.Routed, Rows, Rows]:
+        """The rows as tuples, so that those of several requests can be joined: plain, and as they were
+        sent."""
+        unfinished: Sequence[int]
         try:
-            request = self._typed_predict(body)
+            request, unfinished = self._typed_predict(body), self._unfinished
         except (ValueError, RecursionError):
-            request = wire.parse(_decode_predict, body)
+            request, unfinished = wire.parse(_decode_predict, body), range(len(self.columns))
             self._check_size(len(request.rows))
-            columns = self._finish(raw_columns(self.columns, request.rows), range(len(self.columns)))
-            return request, list(zip(*columns, strict=True))
-        self._check_size(len(request.rows))
-        rows = list(map(astuple, request.rows))
-        if self._unfinished:
-            rows = list(zip(*self._finish(list(zip(*rows, strict=True)), self._unfinished), strict=True))
-        return request, rows
+            raw = list(zip(*raw_columns(self.columns, request.rows), strict=True))
+        else:
+            self._check_size(len(request.rows))
+            raw = list(map(astuple, request.rows))
+        if not unfinished:
+            return request, raw, raw
+        return request, list(zip(*self._finish(list(zip(*raw, strict=True)), unfinished), strict=True)), raw
 
-    def read_rank(self, body: bytes) -> tuple[wire.Rank, Batch]:
+    def read_rank(self, body: bytes) -> tuple[wire.Rank, Batch, list[Any]]:
+        """The batch, and its columns as they were sent."""
         unfinished: Iterable[int]
         try:
             request = self._typed_rank(body)
@@ -72,7 +77,7 @@ class RowReader:
             raise InputError(f"The lists in `items` differ in length: {lengths[:500]}.")
         self._check_size(size := sizes.pop())
         columns = [(one,) if each is UNSET else each for one, each in zip(context, items, strict=True)]
-        return request, Batch(size, self._finish(columns, unfinished), shared, (size,))
+        return request, Batch(size, self._finish(columns.copy(), unfinished), shared, (size,)), columns
 
     def _misplaced(self, context: Sequence[Any], items: Sequence[Any]) -> InputError:
         places = {

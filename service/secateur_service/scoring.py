@@ -7,8 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from secateur_core.features.batch import Batch, join_batches
-from secateur_core.journal.blocks import Layout
 from secateur_service.deployment import Deployment
+from secateur_service.journaled import Layout
 
 Route = Literal["predict", "rank", "infer"]
 
@@ -20,10 +20,13 @@ class Job(Struct, gc=False):
     content: Any
     """By the layout: a list of rows as tuples, a `Batch`, or tensors by name."""
     size: int
+    raw: Sequence[Any]
+    """The content's values as they were sent, for the journal."""
     body: bytes
-    """What the journal keeps."""
     started: float
     request_id: str
+    named: bool
+    """Whether the client chose the id."""
     unit: str | None
     assigned: str
     seconds: float

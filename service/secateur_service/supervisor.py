@@ -3,6 +3,7 @@
 BentoML's own supervisor takes up to ten seconds to replace a worker, and in a container never does.
 """
 
+import json
 import os
 import signal
 import socket
@@ -33,8 +34,15 @@ def base_url(settings: Settings) -> str:
 
 def environment(settings: Settings) -> dict[str, str]:
     """This process's variables, with the settings that a child needs laid over them."""
-    serve = settings.serve.model_dump(exclude_none=True)
-    variables = {f"SECATEUR_SERVE__{name.upper()}": str(value) for name, value in serve.items()}
+    sections = {
+        "serve": settings.serve.model_dump(exclude_none=True),
+        "loop": settings.loop.model_dump(include={"attribution_window", "tick"}),
+    }
+    variables = {
+        f"SECATEUR_{section}__{name}".upper(): value if isinstance(value, str) else json.dumps(value)
+        for section, values in sections.items()
+        for name, value in values.items()
+    }
     variables |= {"SECATEUR_HOME": Store(settings.home).home, "SECATEUR_NAME": settings.name}
     if settings.token:
         variables["SECATEUR_TOKEN"] = settings.token.get_secret_value()

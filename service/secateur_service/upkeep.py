@@ -25,6 +25,7 @@ class Upkeep:
             ("Following the rollout", engine.refresh, settings.reload_seconds),
             ("Flushing the journal", self._sync, SYNC_SECONDS),
             ("Counting unseen values", engine.flush_tallies, _TALLY_SECONDS),
+            ("Compressing the journal", self._compress, SYNC_SECONDS),
             ("Sealing the journal", engine.seal, settings.journal_seal_seconds),
             ("Tidying the journal", self._tidy, settings.journal_seal_seconds),
         ]
@@ -45,8 +46,11 @@ class Upkeep:
     def _sync(self) -> None:
         each_despite_errors(Recorder.sync, self._engine.recorders.values())
 
+    def _compress(self) -> None:
+        each_despite_errors(Recorder.compress, self._engine.recorders.values())
+
     def _tidy(self) -> None:
-        each_despite_errors(Recorder.tidy, self._engine.recorders.values())
+        each_despite_errors(Recorder.tidy, self._engine.stored_recorders)
 
     def _repeat(self, title: str, chore: Callable[[], None], seconds: float) -> None:
         # The first round is at once: a worker that replaces a dead one has its segments to seal.

@@ -19,12 +19,14 @@ class Routed(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
         Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | int | float | None,
         Meta(description="A user or a device. It picks the arm."),
     ] = None
-    request_id: Annotated[Name | None, Meta(description="Your own id. A repeat of one counts once.")] = None
+    request_id: Annotated[
+        Name | None, Meta(description="Your own id, unique to this request. A retry counts once.")
+    ] = None
     model: Annotated[Name | None, Meta(description="One of the home's models.")] = None
 
 
 class Predict(Routed):
-    """Whole rows. Each has all of the model's columns; other keys are kept in the journal and not read."""
+    """Whole rows. Each has all of the model's columns; other keys are neither read nor kept."""
 
     rows: Annotated[list[dict[str, Any]], Meta(min_length=1)]
 

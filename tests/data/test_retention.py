@@ -42,7 +42,7 @@ def test_what_serves_what_a_rollback_needs_the_newest_and_their_parents_stay(reg
     assert clean(registry) == planned
     assert planned.versions == ("v5", "v6")
     assert versions(registry) == ["v1", "v2", "v3", "v4", "v7", "v8"]
-    assert registry.store.sizes("models/default/versions/v6") == {registry.key("v6", "claim"): 0}
+    assert list(registry.store.sizes("models/default/versions/v6")) == [registry.key("v6", "claim")]
 
 
 def test_young_versions_stay(registry):

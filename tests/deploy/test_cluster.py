@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import polars as pl
+import psutil
 import pytest
 
 from secateur.labelling.labelled import REQUEST, list_labelled, read_rows
@@ -32,6 +33,7 @@ class Cluster:
     registry: Registry
     replicas: list[httpx.Client]
     controller: str
+    workers: list[psutil.Process]
 
 
 def containers(minio, kind, component, port=0):
@@ -45,6 +47,7 @@ def containers(minio, kind, component, port=0):
         "settings.serve.drain_seconds": 0.1,
         "settings.loop.tick": 0.5,
         "settings.loop.attribution_window": "3s",
+        "settings.loop.replica_patience": "2s",
     }
     specs = [resource["spec"] for resource in render_chart(values) if resource["kind"] == kind]
     pods = [spec.get("jobTemplate", {"spec": spec})["spec"]["template"]["spec"] for spec in specs]
@@ -95,7 +98,9 @@ def cluster(minio, tmp_path_factory):
         clients = [
             stack.enter_context(httpx.Client(base_url=url, headers=headers, trust_env=False)) for url in urls
         ]
-        yield Cluster(registry, clients, controller)
+        children = psutil.Process().children(recursive=True)
+        workers = [each for each in children if "SECATEUR_SUPERVISOR_PID" in each.environ()]
+        yield Cluster(registry, clients, controller, workers)
 
 
 def predict(replica, unit):
@@ -163,8 +168,20 @@ def test_an_outage_of_the_store_fails_no_prediction_and_loses_no_feedback(cluste
             time.sleep(0.05)
         assert all(replica.get("/readyz").is_success for replica in cluster.replicas)
         wait_for(lambda: metric(str(cluster.replicas[0].base_url), "secateur_store_failing"))
+        # The outage outlasts the patience, and the controller is back first.
+        assert len(cluster.workers) == 2
+        for worker in cluster.workers:
+            worker.suspend()
     finally:
         minio.start()
+    try:
+        back = time.time()
+        wait_for(
+            lambda: metric(cluster.controller, "secateur_controller_last_tick_timestamp_seconds") > back + 1
+        )
+    finally:
+        for worker in cluster.workers:
+            worker.resume()
     wait_for(lambda: len(labelled(cluster, sent)) >= len(sent))
     assert labelled(cluster, sent) == sorted(sent.items())
     print(f"{len(sent)} predictions and their feedback outlasted {OUTAGE_SECONDS:g} s without the store.")

@@ -3,13 +3,18 @@
 import pickle
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from secateur_core.errors import InputError, StoreError
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
+from secateur_core.home.rollout import RolloutLog, split
 from secateur_core.home.store import Store
+from secateur_core.settings.serving import ServeSettings
+from secateur_service.engine import Engine
+from tests.deploy.relay import relaying
 from tests.support.models import register_ranker
 
 
@@ -90,3 +95,56 @@ def test_a_wrong_key_or_bucket_is_an_error_and_not_an_empty_home(minio, monkeypa
 def test_another_scheme_is_not_taken_for_a_folder():
     with pytest.raises(InputError, match="gs://bucket"):
         Store("gs://bucket")
+
+
+def test_part_of_a_key_is_read(store):
+    store.put("key", b"0123456789")
+    parts = [store.get_part("key", *span) for span in [(0, 3), (7,), (8, 20), (15,)]]
+    assert (parts, store.get_part("absent", 0, 1)) == ([b"012", b"789", b"89", b""], None)
+
+
+@pytest.fixture
+def relayed(minio, monkeypatch):
+    with relaying(minio) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+        yield relay, Store(f"s3://home/{secrets.token_hex(4)}")
+
+
+@pytest.mark.parametrize("fault", ["refuse", "lose the answer"])
+def test_a_503_to_a_conditional_write_changes_no_outcome(relayed, fault):
+    relay, store = relayed
+    for data, wins in [(b"mine", True), (b"another's", False)]:
+        relay.faults.append(fault)
+        assert store.create("key", data) == wins
+    relay.faults.append(fault)
+    assert (register_ranker(Registry(store)).version, store.get("key"), relay.faults) == ("v1", b"mine", [])
+
+
+def test_a_slow_upload_is_waited_for(relayed):
+    relay, store = relayed
+    relay.faults.append("slow")
+    store.put("key", bytes(900_000))
+    assert (relay.counts["PUT"], store.sizes("")) == (1, {"key": 900_000})
+
+
+def test_an_idle_worker_reads_and_does_not_list_yet_follows_each_change(relayed):
+    relay, store = relayed
+    registry = Registry(store)
+    log, engine = RolloutLog(registry), Engine(store, ServeSettings())
+    log.adopt_first(register_ranker(registry).version)
+    with closing(engine):
+        engine.refresh()
+        relay.counts.clear()
+        for _ in range(20):
+            engine.refresh()
+        assert relay.counts == {"GET": 24}
+        log.change(lambda current: split(current, {register_ranker(registry).version: 100}, "A test."))
+        engine.refresh()
+        assert engine.deployment(None).incumbent.version == "v2"
+
+        for key in store.sizes(registry.prefix):
+            store.delete(key)
+        RolloutLog(registry).adopt_first((anew := register_ranker(registry, seed=5)).version)
+        for _ in range(5):
+            engine.refresh()
+        assert engine.deployment(None).incumbent.created == anew.created

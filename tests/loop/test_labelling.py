@@ -99,7 +99,7 @@ def test_restarts_and_crashes_count_nothing_twice_and_lose_nothing(shop, monkeyp
     def crash(*_):
         raise StoreError("The disk is full.")
 
-    monkeypatch.setattr(labeller, "BATCH_BYTES", 1)
+    monkeypatch.setattr("secateur.labelling.intake.held.BATCH_BYTES", 1)
     for step in range(12):
         shop.visit(60, 0.9 * WINDOW)
         if step % 3 == 2:

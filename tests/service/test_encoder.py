@@ -11,9 +11,8 @@ from secateur_core.features.batch import Batch, batch_of_rows, join_batches
 from secateur_core.features.conform import conform
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Column, Field, Schema
-from secateur_core.journal.blocks import Block, Request, pack
-from secateur_core.journal.reader import read_bytes, scored_rows
 from secateur_service.rows import RowReader
+from tests.support import journal
 
 WORDS = ("", "a", "1", "0", "42", "-7", "007", "1e5", "0.5", "1e-07", "NA", "true", "é", str(2**70), "4.50")
 SCHEMA = Schema(
@@ -78,7 +77,7 @@ def assert_same(found, expected):
 
 
 def through_predict(body):
-    _, rows = READER.read_predict(body)
+    _, rows, _ = READER.read_predict(body)
     return ENCODER.encode_batch(Batch(len(rows), list(zip(*rows, strict=True)))).inputs
 
 
@@ -102,9 +101,9 @@ def test_a_ranking_request_encodes_like_its_rows_and_like_its_journal_record(tab
     assert_same(ENCODER.encode_batch(batch).inputs, expected)
     assert_same(ENCODER.encode_batch(join_batches([batch, batch])).inputs, ENCODER.encode_rows(rows * 2))
 
-    record = Request("r", None, "v1", "v1", 1, 1.0, 0.0, None, "items", body, bytes(4 * len(rows)))
-    requests = read_bytes(bytes(pack(Block(0.0, [record], [])))).requests
-    assert_same(ENCODER.encode_frame(scored_rows(requests, SCHEMA.columns)[1]), expected)
+    names = [column.name for column in SCHEMA.columns]
+    record = journal.batch("r", dict(zip(names, READER.read_rank(body)[2], strict=True)), [0] * len(rows))
+    assert_same(ENCODER.encode_frame(journal.rows_in([record], SCHEMA.columns)[1]), expected)
 
 
 ROW = {"user": "a", "pruned": 1, "price": 2.5, "tags": "42|x", "item": 7, "count": None, "when": 90_000}

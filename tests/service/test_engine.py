@@ -11,13 +11,12 @@ from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog, split
-from secateur_core.journal import segments
 from secateur_core.journal.export import export_journal
-from secateur_core.journal.reader import read_segment
 from secateur_core.settings.serving import ServeSettings
 from secateur_service.cpus import usable_cpus
 from secateur_service.engine import Engine, answer
 from secateur_service.limits import Refusal
+from tests.support.journal import stored_requests
 from tests.support.models import SHOP, register_ranker
 
 ROW = {"user": "u1", "item": 42, "price": 9.5}
@@ -45,7 +44,7 @@ def total(engine, name, **labels):
 
 def journaled(engine, registry):
     engine.seal()
-    return pl.concat(read_segment(registry, each).requests for each in segments.list_segments(registry))
+    return stored_requests(registry).filter(pl.col("probability") > 0)
 
 
 @pytest.fixture
@@ -199,7 +198,8 @@ def test_without_room_predictions_go_on_and_feedback_is_refused(engine, registry
         engine.feedback(body(request_id=answers[-1].request_id, shown=[0]))
     assert refusal.value.status == 503
     assert total(engine, "secateur_journal_failing") == 1
-    assert 0 < total(engine, "secateur_journal_dropped_total") == 20 - len(journaled(engine, registry))
+    engine.seal()
+    assert 0 < total(engine, "secateur_journal_dropped_total") == 20 - len(stored_requests(registry))
     engine.feedback(body(request_id="r", shown=[0]))
     engine.seal()
     assert total(engine, "secateur_journal_failing") == 0

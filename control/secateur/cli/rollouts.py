@@ -197,3 +197,30 @@ def approve(home: Home = None, name: Name = None, as_json: Json = False) -> None
 
     settings, registry = open_home(home, name)
     _change(registry, as_json, lambda current: transitions.approve(current, settings.loop, registry.clock()))
+
+
+@rollout_app.command()
+def repair(
+    version: Annotated[str | None, typer.Argument(help="What to serve if no revision can be read.")] = None,
+    home: Home = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """After the newest revision was damaged or deleted: put the last one that can be read in force again."""
+    from secateur.monitoring.figures import load_snapshot
+    from secateur.status.text import describe_rollout, rollout_as_json
+    from secateur_core.home.rollout import RolloutLog
+
+    _, registry = open_home(home, name)
+    log, snapshot = RolloutLog(registry), load_snapshot(registry)
+    repaired = log.repair(
+        snapshot.revision if snapshot else 0, version and registry.servable(version).version
+    )
+    if (rollout := repaired or log.latest()) is None:
+        raise InputError(f"Model {registry.name!r} in {registry.store.home} has no rollout to repair.")
+    text = rollout.reason if repaired else "The newest revision can be read, so nothing was changed."
+    answer(
+        as_json,
+        rollout_as_json(rollout) | {"repaired": bool(repaired)},
+        "\n".join([text, *describe_rollout(rollout)]),
+    )

@@ -42,12 +42,12 @@ def journal(
 
     if out.suffix.lower() != ".parquet" or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"--out has to be a .parquet file in a folder that exists, and is {out}.")
-    _, registry = open_home(home, name)
+    settings, registry = open_home(home, name)
     if not registry.manifests():
         raise InputError(
             f"Model {registry.name!r} in {registry.store.home} has no versions, and so no journal."
         )
-    damaged = export_journal(registry, out)
+    damaged = export_journal(registry, out, settings.serve.journal_columns)
     totals = pl.scan_parquet(out, glob=False).select(pl.len().alias("rows"), pl.sum("shown", "clicked"))
     counts = totals.collect().row(0, named=True)
     text = "Wrote {rows:,} rows to {out}: {shown:,} shown, {clicked:,} clicked.".format(out=out, **counts)

@@ -60,14 +60,16 @@ def clean(
     name: Name = None,
     as_json: Json = False,
 ) -> None:
-    """Delete old versions and labelled rows that no rollout or rollback needs."""
+    """Delete old versions that no rollout or rollback needs, and rows and records past their age."""
     from secateur.upkeep import retention
 
     settings, registry = open_home(home, name)
     removed = retention.clean(registry, settings, dry_run=dry_run)
     text = (
-        f"{'Would delete' if dry_run else 'Deleted'} {', '.join(removed.versions) or 'no version'} and "
-        f"{removed.labelled_files:,} files of labelled rows: {removed.size / 1e6:,.1f} MB."
+        f"{'Would delete' if dry_run else 'Deleted'} {', '.join(removed.versions) or 'no version'}, "
+        f"{removed.labelled_files:,} files of labelled rows and {removed.journal_segments:,} journal "
+        "segments: "
+        f"{removed.size / 1e6:,.1f} MB."
     )
     answer(as_json, asdict(removed) | {"dry_run": dry_run}, text)
 

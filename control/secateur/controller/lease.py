@@ -2,54 +2,33 @@
 
 import contextlib
 import os
-import socket
 import threading
 import time
 from collections.abc import Iterator
 
 import msgspec
-import psutil
 
-from secateur.monitoring.documents import load_cached
 from secateur_core.errors import SecateurError, StoreError
+from secateur_core.home.formats import load_cached
 from secateur_core.home.registry import Registry
+from secateur_core.processes import Process, this_host, this_process
 
 FORMAT = 1
 LAPSES_AFTER, RENEWED_EVERY = 120.0, 10.0
-CONTROLLER, JOB = "controller", "re-prune job"
+CONTROLLER, JOB, ERASURE = "controller", "re-prune job", "erasure"
 
 
 class Busy(SecateurError):
     """Another process holds the lease."""
 
 
-class Holder(msgspec.Struct, frozen=True):
-    host: str
-    pid: int
-    born: float
-    """When the process started, since a pid is used again."""
+class Holder(Process, frozen=True):
     renewed: float
     format: int = FORMAT
 
     @property
     def is_alive(self) -> bool:
-        if time.time() - self.renewed > LAPSES_AFTER:
-            return False
-        if self.host != _host():
-            return True
-        try:
-            process = psutil.Process(self.pid)
-            return abs(process.create_time() - self.born) < 2 and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-
-def _host() -> str:
-    """Containers can share a host name and still not see each other's processes."""
-    try:
-        return f"{socket.gethostname()}/{os.stat('/proc/self/ns/pid').st_ino}"  # noqa: PTH116
-    except OSError:
-        return socket.gethostname()
+        return time.time() - self.renewed <= LAPSES_AFTER and self.is_running is not False
 
 
 class Lease:
@@ -91,7 +70,7 @@ class Lease:
     def _take(self) -> None:
         keys = self._keys()
         holder = self._holder(keys)
-        if holder and keys[-1] == self._key and (holder.host, holder.pid) == (_host(), os.getpid()):
+        if holder and keys[-1] == self._key and (holder.host, holder.pid) == (this_host(), os.getpid()):
             holder = None  # Our own, which the store was away for when it was to be given up.
         self._key = f"{self._folder}/{int(keys[-1].rpartition('/')[2]) + 1 if keys else 1:08d}"
         if holder or not self.registry.store.create(self._key, _mine(time.time())):
@@ -113,4 +92,5 @@ class Lease:
 
 
 def _mine(renewed: float) -> bytes:
-    return msgspec.json.encode(Holder(_host(), os.getpid(), psutil.Process().create_time(), renewed))
+    own = this_process()
+    return msgspec.json.encode(Holder(own.host, own.pid, own.born, renewed))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from secateur.controller.supervisor import Supervisor
 from secateur.status.server import serving_status
+from secateur_core.clock import SteadyClock
 from secateur_core.console import say
 from secateur_core.errors import StoreError
 from secateur_core.home.registry import Registry, model_names
@@ -35,14 +36,17 @@ def running_control(settings: Settings) -> Iterator[str]:
 def _tick_until(
     stop: threading.Event, store: Store, settings: Settings, supervisors: dict[str, Supervisor]
 ) -> None:
-    told = False
+    told, clock = False, SteadyClock()
     with contextlib.ExitStack() as closing:
         while not stop.is_set():
             # Once there is a supervisor, it reports a store that is away.
             try:
-                for name in set(model_names(store)) - supervisors.keys():
+                names = set(model_names(store))
+                for name in supervisors.keys() - names:
+                    supervisors.pop(name).close()
+                for name in names - supervisors.keys():
                     supervisors[name] = closing.enter_context(
-                        contextlib.closing(Supervisor(Registry(store, name), settings))
+                        contextlib.closing(Supervisor(Registry(store, name, clock), settings))
                     )
             except StoreError as error:
                 if not (supervisors or told):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from secateur.controller.lease import CONTROLLER, JOB, Busy, Lease
+from secateur.controller.lease import CONTROLLER, ERASURE, JOB, Busy, Lease
 from secateur.controller.tick import Controller
 from secateur.monitoring.figures import Snapshot
 from secateur.upkeep.reading import from_snapshot
@@ -47,7 +47,12 @@ class Supervisor:
         """True if there is a backlog, and the next tick should follow at once."""
         started = time.monotonic()
         try:
+            if Lease(self.registry, ERASURE).is_taken():
+                raise Busy("Its data is being erased.")
             if self._controller is None:
+                # Otherwise a model that has just been deleted would come back as a lease and a checkpoint.
+                if not self.log.newest_number():
+                    return False
                 self._holding.enter_context(self._lease.held())
                 self._controller = Controller(self.registry, self.settings, self._lease.check)
             self._lease.check()
@@ -71,7 +76,7 @@ class Supervisor:
 
     def _announce(self, newest: int) -> None:
         for number in range(self._announced + 1, newest + 1):
-            if rollout := self.log.revision(number):
+            if rollout := self.log.readable(number):
                 say(f"{self.registry.name}: {rollout.reason}")
         self._announced = newest
 

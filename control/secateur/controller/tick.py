@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 
 from secateur.labelling.catalogue import Catalogue
-from secateur.labelling.feed import Outage
+from secateur.labelling.feed.watch import Outage
 from secateur.labelling.labeller import Labeller
 from secateur.monitoring.comparison import Experiment, compare, smallest_hashes, tallies_by_period
+from secateur.monitoring.excluded_rows import ExcludedRows
 from secateur.monitoring.figures import (
     Comparison,
     PeriodQuality,
@@ -26,11 +27,16 @@ from secateur.monitoring.summary import Summary, heavy_units
 from secateur.rollouts import transitions
 from secateur.rollouts.policy import Decision, carry_out, decide, refresh_harm
 from secateur.upkeep.refresh.job import Refresher
+from secateur_core.home.manifest import Manifest
+from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import BUCKETS, Rollout
 from secateur_core.settings import Settings
+from secateur_core.settings.loop import DAY
 
 HISTORY_PERIODS = 120
+_FEW_REQUESTS = 1_000
+"""A share is of at least this many, so that a few trials of an example raise no alarm."""
 
 
 class Controller:
@@ -40,23 +46,48 @@ class Controller:
         self, registry: Registry, settings: Settings, before_commit: Callable[[], None] = lambda: None
     ) -> None:
         self.registry, self.settings = registry, settings
-        self.catalogue = Catalogue(registry)
-        self.labeller = Labeller(self.catalogue, settings.loop, before_commit)
-        self.periods = PeriodSummaries(self.catalogue, settings.loop)
-        self.refresher = Refresher(self.catalogue, settings.loop)
-        earlier = load_snapshot(registry)
+        self._before_commit = before_commit
+        self._incumbent: Manifest | None = None
+        self._open()
+
+    def _open(self) -> None:
+        self.catalogue = Catalogue(self.registry)
+        self.labeller = Labeller(self.catalogue, self.settings.loop, self._before_commit, self._drop_derived)
+        self._open_derived()
+        earlier = load_snapshot(self.registry)
         self._history = list(earlier.history) if earlier else []
+
+    def _open_derived(self) -> None:
+        self.periods = PeriodSummaries(self.catalogue, self.settings.loop)
+        self.refresher = Refresher(self.catalogue, self.settings.loop)
+        self._excluded_rows = ExcludedRows(self.registry)
+
+    def _drop_derived(self, since: float) -> None:
+        """All that was made from the labelled rows of this time and later."""
+        self.periods.drop_from(since)
+        self.catalogue.learners.drop_past(since)
+        self._history = [point for point in self._history if point.start < since]
+        self._open_derived()
+
+    def _current_rollout(self) -> Rollout | None:
+        """What has been read is read again if the model, or a revision, has been replaced under its name."""
+        if (rollout := self.catalogue.log.latest()) is None:
+            return None
+        if self._incumbent and self.registry.has_replaced(self._incumbent.version, self._incumbent.created):
+            self._open()
+        if self.catalogue.revision(rollout.revision) != rollout:
+            self.catalogue.revision.cache_clear()
+        self._incumbent = self.catalogue.manifest(rollout.incumbent)
+        return rollout if self._incumbent.kind == "ranker" else None
 
     def tick(self, seconds: float = math.inf) -> Snapshot | None:
         """None while the model has no rollout, or is no ranker. `seconds` bounds the work on a backlog."""
-        rollout = self.catalogue.log.latest()
-        if rollout is None or self.catalogue.manifest(rollout.incumbent).kind != "ranker":
+        if (rollout := self._current_rollout()) is None:
             return None
         self.labeller.advance(seconds)
         state = self.labeller.state
-        changed = self.periods.catch_up(
-            state.labelled_until, state.excluded(self.registry), {*rollout.shares, *rollout.previous}
-        )
+        excluded = state.excluded(self.registry)
+        changed = self.periods.catch_up(state.labelled_until, excluded, {*rollout.shares, *rollout.previous})
         self._redraw(rollout, changed)
         outage, recent = state.feed.broken_at(state.labelled_until), self.periods.recent(state.labelled_until)
         comparisons = self._compare(rollout)
@@ -68,7 +99,7 @@ class Controller:
             refreshed := self.refresher.keep_up(rollout, state)
         ) and refreshed.revision == rollout.revision + 1:
             rollout = refreshed
-        snapshot = self._snapshot(rollout, comparisons, decision, outage, recent)
+        snapshot = self._snapshot(rollout, comparisons, decision, outage, recent, excluded)
         save_snapshot(self.registry, snapshot)
         return snapshot
 
@@ -163,6 +194,7 @@ class Controller:
         decision: Decision | None,
         outage: Outage | None,
         recent: list[Summary],
+        excluded: list[Span],
     ) -> Snapshot:
         state, now = self.labeller.state, self.registry.clock()
         used = {*rollout.shares, *rollout.rivals, *map(self.catalogue.dense_version, rollout.shares)}
@@ -182,6 +214,11 @@ class Controller:
             history=tuple(self._history),
             totals={version: msgspec.structs.replace(totals) for version, totals in state.totals.items()},
             ignored_feedback=dict(state.ignored_feedback),
+            books=self.labeller.books(self._excluded_rows.count(excluded, state.labelled_until)),
+            gaps=tuple(msgspec.structs.replace(gap) for gap in state.gaps if gap.noticed > now - DAY),
+            journal_chance=state.chance,
+            clock_skew=self.labeller.arrivals.clocks.skew,
+            reused_id_share=state.recent_reused / max(state.recent_requests, _FEW_REQUESTS),
             broken_feed=outage.feed if outage else None,
             odd_column=outage.column if outage else None,
             refresh=refresh_effect(rollout, recent),

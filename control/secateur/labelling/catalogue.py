@@ -6,14 +6,14 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from secateur.labelling.odd_values import UsualValues, usual_values
+from secateur.labelling.feed.odd_values import UsualValues, usual_values
 from secateur.upkeep.refresh.learners import Learners
-from secateur_core.errors import SecateurError, StoreError
+from secateur_core.errors import DamagedFile, InputError, SecateurError
 from secateur_core.features.conform import conform
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.registry import Registry
-from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.home.rollout import REPAIR, Rollout, RolloutLog
 
 
 class Catalogue:
@@ -34,9 +34,17 @@ class Catalogue:
         self.usual_values = lru_cache(12)(self._usual_values)
 
     def _revision(self, number: int) -> Rollout:
-        if rollout := self.log.revision(number):
+        """For one that is lost, the nearest other stands in. Its rows are then part of no experiment."""
+        if rollout := self.log.readable(number):
             return rollout
-        raise StoreError(f"The journal names revision {number} of the rollout, which is missing.")
+        if not (others := sorted(self.log.history(), key=lambda other: abs(other.revision - number + 0.5))):
+            raise DamagedFile(f"No revision of the rollout of {self.registry.name} can be read. {REPAIR}")
+        return others[0].model_copy(update={"revision": number, "salt_revision": 0, "arms_revision": 0})
+
+    def has(self, version: str) -> bool:
+        with suppress(InputError):
+            return bool(self.manifest(version))
+        return False
 
     def _usual_values(self, version: str) -> dict[str, UsualValues]:
         """Nothing is known of a version whose training rows are not stored, or cannot be read."""

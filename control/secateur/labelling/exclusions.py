@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from secateur.monitoring.documents import load
+from secateur_core.home.formats import load
 from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
 

@@ -19,7 +19,7 @@ from secateur.labelling.labelled import (
 )
 from secateur_core.features.conform import conform
 from secateur_core.home.rollout import Rollout
-from secateur_core.journal.reader import scored_rows
+from secateur_core.journal.reader import ValuesOf, every_row, scored_rows
 from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
 
 _AGREEMENT_ROWS = 2_000
@@ -30,10 +30,9 @@ def unit_of(requests: pl.DataFrame) -> pl.Series:
 
 
 def label_rows(
-    requests: pl.DataFrame, picks: pl.DataFrame, rollout: Rollout, catalogue: Catalogue
+    known: pl.DataFrame, features: pl.DataFrame, rollout: Rollout, catalogue: Catalogue
 ) -> pl.DataFrame:
-    """The impressions of one revision's requests. `picks` has `request_id`, `row` and `clicked`."""
-    known, features = scored_rows(requests, catalogue.schema(rollout.incumbent).columns, picks)
+    """The impressions of one revision, from what `scored_rows` gives for picks that have `clicked`."""
     about = {
         LABEL: known["clicked"].cast(pl.Int8),
         WEIGHT: (1 / known["probability"]).cast(pl.Float32),
@@ -49,7 +48,7 @@ def label_rows(
     }
     scores = {
         version: _scores(version, rollout.refresh_of(version), arms, known, features, catalogue)
-        for version, arms in _arms_by_scorer(rollout, catalogue).items()
+        for version, arms in _arms_by_scorer(known, rollout, catalogue).items()
     }
     for arm in rollout.shares:
         scores |= _yardsticks(
@@ -66,9 +65,10 @@ def compared_on(arm: str, rollout: Rollout, catalogue: Catalogue) -> list[str]:
     return [version for version in versions if rollout.refresh_of(version) == rollout.refresh_of(arm)]
 
 
-def _arms_by_scorer(rollout: Rollout, catalogue: Catalogue) -> dict[str, list[str]]:
+def _arms_by_scorer(known: pl.DataFrame, rollout: Rollout, catalogue: Catalogue) -> dict[str, list[str]]:
     arms: dict[str, list[str]] = {}
-    for arm in rollout.shares:
+    # The rows have other arms than the rollout only if that stands in for a lost revision.
+    for arm in dict.fromkeys([*rollout.shares, *known["assigned"].unique().sort()]):
         for scorer in compared_on(arm, rollout, catalogue):
             arms.setdefault(scorer, []).append(arm)
     return arms
@@ -118,7 +118,11 @@ def _yardsticks(
 
 
 def top_k_agreement(
-    requests: pl.DataFrame, version: str, rollout: Rollout, catalogue: Catalogue
+    requests: pl.DataFrame,
+    version: str,
+    rollout: Rollout,
+    catalogue: Catalogue,
+    values_of: ValuesOf,
 ) -> float | None:
     """Of the k rows that the version ranked highest, the share that its parent also would have.
 
@@ -130,13 +134,13 @@ def top_k_agreement(
     chosen = chosen.filter(pl.col("rows").cum_sum() - pl.col("rows") < _AGREEMENT_ROWS)
     if chosen.is_empty():
         return None
-    known, features = scored_rows(chosen, catalogue.schema(version).columns)
+    known, features = scored_rows(chosen, every_row(chosen), catalogue.schema(version).columns, values_of)
     parent = catalogue.dense_version(version)
     dense = catalogue.score(parent, features, rollout.refresh_of(parent))
     if dense is None:
         return None
     ours, theirs = (
-        pl.col(name).rank("ordinal", descending=True).over("request_id") <= pl.col("impressions")
+        pl.col(name).rank("ordinal", descending=True).over("request") <= pl.col("impressions")
         for name in ("score", "dense")
     )
     return float(known.with_columns(dense=dense).select((ours & theirs).sum() / ours.sum()).item())

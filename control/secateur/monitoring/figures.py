@@ -2,7 +2,8 @@
 
 import msgspec
 
-from secateur.monitoring.documents import load_cached
+from secateur.labelling.books import Books, Gap
+from secateur_core.home.formats import load_cached
 from secateur_core.home.registry import Registry
 
 FORMAT = 1
@@ -121,6 +122,12 @@ class Snapshot(msgspec.Struct, frozen=True):
     history: tuple[PeriodQuality, ...] = ()
     totals: dict[str, Totals] = {}
     ignored_feedback: dict[str, int] = {}
+    books: Books = Books()
+    gaps: tuple[Gap, ...] = ()
+    """Those that were noticed within a day."""
+    journal_chance: float = 1.0
+    clock_skew: float = 0.0
+    reused_id_share: float = 0.0
     broken_feed: str | None = None
     odd_column: str | None = None
     """The column whose values look wrong, if `broken_feed` is `values`."""

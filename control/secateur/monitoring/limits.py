@@ -1,5 +1,6 @@
 """The thresholds, stated once for the decisions, the metrics and the status page."""
 
+from secateur.labelling.books import REUSED_ID_LIMIT, SKEW_LIMIT
 from secateur.monitoring.figures import Drift, Interval
 from secateur_core.home.manifest import Manifest
 from secateur_core.settings import Settings
@@ -25,6 +26,8 @@ def limits_of(settings: Settings, incumbent: Manifest) -> dict[str, float]:
         "error_rate": loop.error_limit,
         "latency_seconds": loop.latency_ceiling_ms / 1000,
         "controller_lag_seconds": loop.allowed_lag,
+        "clock_skew_seconds": SKEW_LIMIT,
+        "reused_id_share": REUSED_ID_LIMIT,
     }
 
 

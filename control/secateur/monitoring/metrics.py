@@ -6,7 +6,8 @@ import msgspec
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from secateur.labelling.feed import FEEDS
+from secateur.labelling.books import GAP_REASONS
+from secateur.labelling.feed.watch import FEEDS
 from secateur.monitoring.figures import Interval, Snapshot
 from secateur.monitoring.limits import drift_figures
 from secateur.monitoring.overview import Overview
@@ -36,6 +37,11 @@ HELP = {
     "clicks_total": "Matured clicks, by the version that answered.",
     "cpu_saved_seconds_total": "Rows scored, times the measured time by which the version beats its parent.",
     "feedback_ignored_total": "Rows listed in feedback that changed no label.",
+    "acknowledged_impressions": "Impressions that feedback has reported, by what has become of them.",
+    "lost_impressions": "Those of them that are lost, by the reason.",
+    "journal_gaps": "Stretches of the journal that were found to be missing within the last day.",
+    "clock_skew_seconds": "The least by which the clocks of the replicas and the controller differ.",
+    "reused_id_share": "The share of recent requests whose id a different request had too.",
     "controller_errors_total": "Ticks of this process that failed.",
     "rollout_revision": "The number of the rollout's latest revision.",
     "rollout_share": "The share of units assigned to a version.",
@@ -95,6 +101,7 @@ def _samples(view: Overview, errors: int) -> Iterator[Sample]:
         yield from _rollout(view.rollout)
     if view.snapshot:
         yield from _live(view.snapshot)
+        yield from _books(view.snapshot)
         yield from _trial(view.snapshot)
     if view.next_run is not None:
         yield "reprune_running", {}, view.job_running
@@ -144,6 +151,17 @@ def _live(snapshot: Snapshot) -> Iterator[Sample]:
         for name in ("feature_drift", "unseen_rate"):
             for feature, value in getattr(quality, name).items():
                 yield name, {"version": quality.version, "feature": feature}, value
+
+
+def _books(snapshot: Snapshot) -> Iterator[Sample]:
+    for state, count in snapshot.books.states.items():
+        yield "acknowledged_impressions", {"state": state}, count
+    for reason, count in snapshot.books.lost.items():
+        yield "lost_impressions", {"reason": reason}, count
+    for reason in GAP_REASONS:
+        yield "journal_gaps", {"reason": reason}, sum(gap.reason == reason for gap in snapshot.gaps)
+    yield "clock_skew_seconds", {}, snapshot.clock_skew
+    yield "reused_id_share", {}, snapshot.reused_id_share
 
 
 def _trial(snapshot: Snapshot) -> Iterator[Sample]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import count, islice
 
 from secateur.controller.lease import JOB, Lease
+from secateur.labelling.books import GAP_REASONS, REUSED_ID_LIMIT, SKEW_LIMIT
 from secateur.monitoring.figures import Snapshot, load_snapshot
 from secateur.monitoring.limits import DRIFT_METRICS, in_doubt, past_limits
 from secateur.rollouts.policy import harm, serving_fault
@@ -13,7 +14,7 @@ from secateur.upkeep.runs import Run, next_scheduled, recent_runs
 from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings.loop import LoopSettings
 
-_REVISIONS_READ = 60
+_REVISIONS_READ, _GAPS_SHOWN = 60, 5
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ def alarms(view: Overview, settings: LoopSettings) -> list[str]:
                 f"{what} Decisions and learning are held, and these rows are left out. If the change is "
                 "real, run `secateur exclude --undo`."
             )
+        found += _lost_labels(snapshot)
         found += filter(None, (*snapshot.problems, snapshot.refresh_problem))
         for quality in snapshot.qualities:
             # A holdback grows stale with its child, and is not what anyone would re-prune.
@@ -111,6 +113,22 @@ def alarms(view: Overview, settings: LoopSettings) -> list[str]:
     if view.last_run_failed:
         found.append(f"The last re-prune failed. {view.runs[0].result or 'It was interrupted.'}")
     return found
+
+
+def _lost_labels(snapshot: Snapshot) -> Iterator[str]:
+    for gap in snapshot.gaps[-_GAPS_SHOWN:]:
+        yield (
+            f"The journal's records from {moment(gap.start)} to {moment(gap.end)} {GAP_REASONS[gap.reason]}. "
+            "Requests that could have had a click among them are not labelled."
+        )
+    if snapshot.reused_id_share > REUSED_ID_LIMIT:
+        yield (
+            f"{snapshot.reused_id_share:.0%} of recent requests share their `request_id` with a different "
+            "request, "
+            "and are not labelled. Send an id that is unique to each, or none."
+        )
+    if snapshot.clock_skew > SKEW_LIMIT:
+        yield f"The replicas' and the controller's clocks differ by at least {snapshot.clock_skew:,.0f} s."
 
 
 def moment(time: float) -> str:

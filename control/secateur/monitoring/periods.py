@@ -19,6 +19,7 @@ from secateur.monitoring.summary import Summary, summarise
 from secateur.monitoring.tally import TALLY_SHAPE, Tally
 from secateur_core.errors import DamagedFile
 from secateur_core.home.refreshes import Span
+from secateur_core.home.registry import Registry
 from secateur_core.settings.loop import LoopSettings
 
 FORMAT = 2
@@ -48,6 +49,28 @@ class _Period:
     pool: list[pl.DataFrame] = field(default_factory=list)
 
 
+def _folder(registry: Registry) -> str:
+    return f"{registry.prefix}/loop/periods"
+
+
+def _read(registry: Registry, key: str) -> _Stored | None:
+    """None for a copy that is damaged or has another format."""
+    with contextlib.suppress(zlib.error, msgspec.DecodeError):
+        stored = msgspec.msgpack.decode(zlib.decompress(registry.store.get(key) or b""), type=_Stored)
+        return stored if stored.format == FORMAT else None
+    return None
+
+
+def blank_periods(registry: Registry, spans: Sequence[Span]) -> None:
+    """Have the copies that overlap these times made again from the files, old baselines included."""
+    for key in [key for key, size in registry.store.sizes(_folder(registry)).items() if size]:
+        number, stored = int(key.rpartition("/")[2]), _read(registry, key)
+        if not stored or any(
+            start <= stored.until and end >= number * stored.seconds for start, end in spans
+        ):
+            registry.store.put(key, b"")
+
+
 class PeriodSummaries:
     def __init__(self, catalogue: Catalogue, settings: LoopSettings) -> None:
         self.catalogue, self.registry, self.seconds = catalogue, catalogue.registry, settings.period
@@ -55,7 +78,7 @@ class PeriodSummaries:
         """By the number of the period since 1970."""
         self.problems: dict[str, str] = {}
         self._kept = max(KEPT_PERIODS, math.ceil(2 * settings.deadline / settings.period))
-        self._folder = f"{self.registry.prefix}/loop/periods"
+        self._folder = _folder(self.registry)
         self._periods: dict[int, _Period] = {}
         self._read_until = 0.0
         for key in self.registry.store.sizes(self._folder):
@@ -100,6 +123,12 @@ class PeriodSummaries:
         self._drop_before(oldest, versions)
         return changed
 
+    def drop_from(self, time: float) -> None:
+        """Delete the stored copies that have rows from this time on. This instance is then out of date."""
+        for key in self.registry.store.sizes(self._folder):
+            if int(key.rpartition("/")[2]) >= self.number(time):
+                self.registry.store.delete(key)
+
     def _overlapping(self, number: int, excluded: Sequence[Span]) -> list[Span]:
         first, last = number * self.seconds, (number + 1) * self.seconds
         return [
@@ -141,22 +170,17 @@ class PeriodSummaries:
 
     def _load(self, key: str) -> None:
         """A copy that is damaged, or has another format or period, is made again from the files."""
-        number, data = int(key.rpartition("/")[2]), self.registry.store.get(key) or b""
+        number, stored = int(key.rpartition("/")[2]), _read(self.registry, key)
         self._periods[number], self.summaries[number] = _Period([], 0.0), Summary()
-        with contextlib.suppress(zlib.error, msgspec.DecodeError):
-            stored = msgspec.msgpack.decode(zlib.decompress(data), type=_Stored)
-            if (stored.format, stored.seconds) == (FORMAT, self.seconds):
-                self.summaries[number] = Summary(
-                    {
-                        Cell(*cell): Tally(np.frombuffer(raw).reshape(TALLY_SHAPE))
-                        for cell, raw in stored.tallies
-                    },
-                    {key: np.frombuffer(raw, np.uint64) for key, raw in stored.units},
-                    {key: np.frombuffer(raw) for key, raw in stored.latencies},
-                    {key: np.frombuffer(raw) for key, raw in stored.features},
-                    stored.heavy_units,
-                )
-                self._periods[number] = _Period(stored.excluded, stored.until, self.summaries[number])
+        if stored and stored.seconds == self.seconds:
+            self.summaries[number] = Summary(
+                {Cell(*cell): Tally(np.frombuffer(raw).reshape(TALLY_SHAPE)) for cell, raw in stored.tallies},
+                {key: np.frombuffer(raw, np.uint64) for key, raw in stored.units},
+                {key: np.frombuffer(raw) for key, raw in stored.latencies},
+                {key: np.frombuffer(raw) for key, raw in stored.features},
+                stored.heavy_units,
+            )
+            self._periods[number] = _Period(stored.excluded, stored.until, self.summaries[number])
 
     def _drop_before(self, oldest: int, versions: Collection[str]) -> None:
         newest = oldest + self._kept

@@ -63,7 +63,9 @@ class Rehearsal:
         self.clock = Clock(start)
         self.registry = Registry(Store(home), settings.name, self.clock)
         self.log = RolloutLog(self.registry)
-        self.engine = Engine(self.registry.store, settings.serve, settings.name, self.clock)
+        self.engine = Engine(
+            self.registry.store, settings.serve, settings.name, self.clock, loop=settings.loop
+        )
         self.controller = Controller(self.registry, self.settings)
         self._refresh_problem: str | None = None
 

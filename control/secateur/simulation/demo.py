@@ -70,7 +70,7 @@ class Demo:
     def played(self) -> Iterator[dict[str, Any]]:
         """Tell the story, and yield its outcome while everything is still running."""
         parent, first = self._compress()
-        self.registry.store.scratch.mkdir(parents=True, exist_ok=True)
+        self.registry.store.make_folder(self.registry.store.scratch)
         with (
             (self.registry.store.scratch / "demo-service.log").open("wb") as messages,
             running_service(self.settings, log=messages) as service,

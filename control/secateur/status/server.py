@@ -69,7 +69,9 @@ class _Site:
     def _metrics(self) -> bytes:
         """While the store is away the last figures stay, and the time of the last tick shows their age."""
         with contextlib.suppress(StoreError):
-            for name in model_names(self._store):
+            names = model_names(self._store)
+            self._views = {name: view for name, view in self._views.items() if name in names}
+            for name in names:
                 with contextlib.suppress(StoreError):
                     self._views[name] = look(self._log(name), self._settings.loop, decisions=0)
         return exposition(list(self._views.values()), self._errors())

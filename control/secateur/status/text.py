@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from secateur.labelling.books import Books
 from secateur.monitoring.figures import Comparison, Quality, Snapshot
 from secateur.monitoring.overview import Overview, doubts, moment
 from secateur_core.home.rollout import Rollout
@@ -89,7 +90,21 @@ def notes(snapshot: Snapshot) -> list[str]:
     ]
     if (effect := snapshot.refresh) and (paired := effect.recent or effect.latest):
         found.append(f"Refreshing changes the AUC of {snapshot.incumbent} by {paired.auc.negated()}.")
-    return found
+    if snapshot.journal_chance < 1:
+        found.append(
+            f"The journal keeps the requests of {snapshot.journal_chance * 100:.3g}% of the units, which "
+            "are weighted "
+            "to stand for all. serve.journal_sample and serve.journal_max_size set that share."
+        )
+    return found + ([describe_books(snapshot.books)] if snapshot.books.acknowledged else [])
+
+
+def describe_books(books: Books) -> str:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+    reasons = f" ({listed(books.lost)})" if any(books.lost.values()) else ""
+    return f"Feedback has reported {books.acknowledged:,} impressions: {listed(books.states)}{reasons}."
 
 
 def as_text(view: Overview, alarms: list[str]) -> str:

@@ -1,4 +1,5 @@
-"""Deleting old versions, refreshes and labelled rows, and never one that a rollout or a rollback needs."""
+"""Deleting old versions, refreshes, labelled rows and journal segments, and never one that a rollout or a
+rollback needs."""
 
 import re
 import time
@@ -9,21 +10,22 @@ from secateur_core.home.manifest import MANIFEST, MODEL, SCHEMA, Manifest
 from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Refreshes, Rollout, RolloutLog
+from secateur_core.home.store import CLAIM
+from secateur_core.journal.trimming import expired, load_usage
 from secateur_core.settings import Settings
 from secateur_core.settings.data import DataSettings
 from secateur_core.settings.loop import DAY
+from secateur_core.settings.serving import ServeSettings
 
 KEPT_REFRESHES = 20
 """With one a day, enough for each record that the journal holds."""
-
-# A version's claim outlives it, so that its number is never given to another model.
-_CLAIM = "/claim"
 
 
 @dataclass(frozen=True)
 class Removed:
     versions: tuple[str, ...]
     labelled_files: int
+    journal_segments: int
     size: int
 
 
@@ -48,15 +50,24 @@ def clean(registry: Registry, settings: Settings, *, dry_run: bool = False) -> R
         versions = _withdraw(registry, versions, settings.data)
     doomed = _expired_labelled(registry, settings.loop.history)
     labelled_files = len(doomed)
+    doomed |= expired(registry, _journal_age(registry, settings.serve))
+    journal_segments = len(doomed) - labelled_files
     folders = tuple(registry.key(version, "") for version in (*versions, *leftovers))
+    # A version's claim outlives it, so that its number is never given to another model.
     doomed |= {
-        key: size for key, size in sizes.items() if key.startswith(folders) and not key.endswith(_CLAIM)
+        key: size for key, size in sizes.items() if key.startswith(folders) and not key.endswith(f"/{CLAIM}")
     }
     if not dry_run:
         for key in doomed:
             store.delete(key)
         store.sweep()
-    return Removed(tuple(versions), labelled_files, sum(doomed.values()))
+    return Removed(tuple(versions), labelled_files, journal_segments, sum(doomed.values()))
+
+
+def _journal_age(registry: Registry, settings: ServeSettings) -> float:
+    """The default must not cut short a journal that the service has been told to keep for longer."""
+    served = None if "journal_days" in settings.model_fields_set else load_usage(registry).max_age
+    return served or settings.journal_days * DAY
 
 
 def _named(rollout: Rollout) -> set[str]:

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 from cronsim import CronSim
 
-from secateur.monitoring.documents import load_cached
 from secateur_core.errors import InputError
+from secateur_core.home.formats import load_cached
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import Rollout, RolloutLog
 from secateur_core.settings.loop import HOUR, LoopSettings
@@ -88,7 +88,7 @@ def next_scheduled(log: RolloutLog, runs: Sequence[Run], settings: LoopSettings)
     if retraining := _last_retraining(runs):
         since = retraining.started
     else:
-        first = log.revision(1)
+        first = log.readable(1)
         since = first.time if first else log.registry.clock()
     fires = next(CronSim(settings.schedule, datetime.fromtimestamp(since, UTC))).timestamp()
     ramp = rollout.ramp if (rollout := log.latest()) else None

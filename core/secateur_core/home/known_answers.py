@@ -28,8 +28,8 @@ def record_answers(folder: Path) -> KnownAnswers:
     return _known((), open_session(folder / MODEL).run(None, sample_inputs(folder / SAMPLE))[0])
 
 
-def answers_of(scorer: Scorer) -> KnownAnswers:
-    rows = scorer.schema.example_rows(_ROWS)
+def answers_of(scorer: Scorer, rows: Sequence[Mapping[str, object]] = ()) -> KnownAnswers:
+    rows = rows or scorer.schema.example_rows(_ROWS)
     return _known(rows, scorer.score_rows(rows))
 
 

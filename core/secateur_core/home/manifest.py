@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = 2
 
@@ -121,6 +121,11 @@ class Description(Record):
 class StoredFile(Record):
     sha256: str
     size: int
+    former: str | None = Field(None, exclude_if=lambda former: former is None)
+    """While `forget` replaces the file: the checksum that it had, and may still have."""
+
+    def matches(self, found: "StoredFile") -> bool:
+        return found.sha256 in (self.sha256, self.former)
 
 
 class KnownAnswers(Record):

@@ -95,9 +95,7 @@ class RefreshLog:
 
     def register(self, learnt: Learnt, folder: Path, answers: Mapping[str, KnownAnswers]) -> Refresh:
         """Store each version's subfolder as the next refresh. The record, written last, makes it exist."""
-        number = max(self.numbers(), default=0) + 1
-        while not self._store.create(self.key(number, "claim"), b""):
-            number += 1
+        number = self._store.claim(self.key, max(self.numbers(), default=0) + 1)
         versions = {}
         for version, known in answers.items():
             files = {name: describe_file(folder / version / name) for name in (SCHEMA, MODEL)}

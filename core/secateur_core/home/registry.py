@@ -5,15 +5,16 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from secateur_core.errors import InputError, StoreError
+from secateur_core.errors import DamagedFile, InputError, StoreError
 from secateur_core.features.schema import Schema
 from secateur_core.files import scratch_folder
 from secateur_core.home.formats import decode
 from secateur_core.home.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
-from secateur_core.home.store import Store
+from secateur_core.home.store import CLAIM, Store
 
 if TYPE_CHECKING:
     from secateur_core.logs.splits import Splits
@@ -33,6 +34,12 @@ class Registry:
         self.prefix = f"models/{name}"
         """Everything stored about this model lies below this key."""
 
+    @property
+    def tombstone(self) -> str:
+        """The key that tells a worker that the model was deleted on purpose, and that its store is not empty
+        by accident."""
+        return f"deleted/{self.name}"
+
     def key(self, version: str, file: str) -> str:
         return f"{self.prefix}/versions/{version}/{file}"
 
@@ -40,7 +47,15 @@ class Registry:
         folders = self.store.folders(f"{self.prefix}/versions")
         return sorted(int(folder[1:]) for folder in folders if _VERSION.fullmatch(folder))
 
-    def _read(self, version: str) -> Manifest | None:
+    def has_replaced(self, version: str, created: float) -> bool:
+        """Whether the model that had this version has been removed, so that the name is now another's."""
+        with suppress(DamagedFile):
+            if manifest := self.find(version):
+                return manifest.created != created
+        # The claim outlasts a version that has been cleaned up.
+        return self.store.get(self.key(version, CLAIM)) is None
+
+    def find(self, version: str) -> Manifest | None:
         document = self.store.get(self.key(version, MANIFEST))
         if document is None:
             return None
@@ -52,7 +67,7 @@ class Registry:
         for number in self._numbers():
             try:
                 # A folder without a manifest is a registration that is under way or was killed.
-                if manifest := self._read(f"v{number}"):
+                if manifest := self.find(f"v{number}"):
                     manifests.append(manifest)
             except StoreError as error:
                 problems.append(str(error))
@@ -62,7 +77,7 @@ class Registry:
         return self.survey()[0]
 
     def manifest(self, version: str) -> Manifest:
-        manifest = self._read(version.lower()) if _VERSION.fullmatch(version.lower()) else None
+        manifest = self.find(version.lower()) if _VERSION.fullmatch(version.lower()) else None
         if manifest is None:
             known = ", ".join(manifest.version for manifest in self.manifests()) or "none"
             raise InputError(
@@ -106,8 +121,8 @@ class Registry:
 
     def verified(self, key: str, expected: StoredFile, what: str) -> Path:
         path = self.store.path(key)
-        if describe_file(path) != expected:
-            raise StoreError(f"{what} is damaged: its checksum differs.")
+        if not expected.matches(describe_file(path)):
+            raise DamagedFile(f"{what} is damaged: its checksum differs.")
         return path
 
     def copy_files(self, manifest: Manifest, names: Iterable[str], folder: Path) -> None:
@@ -136,9 +151,7 @@ class Registry:
 
         answers = record_answers(folder)
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-        number = max(self._numbers(), default=0) + 1
-        while not self.store.create(self.key(f"v{number}", "claim"), b""):
-            number += 1
+        number = self.store.claim(f"{self.prefix}/versions/v{{}}".format, max(self._numbers(), default=0) + 1)
         manifest = Manifest(
             **{name: getattr(description, name) for name in Description.model_fields},
             version=f"v{number}",

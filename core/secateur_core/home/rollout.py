@@ -3,17 +3,20 @@
 import contextlib
 import hashlib
 import itertools
+import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from secateur_core.errors import InputError, StoreError
+from secateur_core.errors import DamagedFile, InputError, StoreError
 from secateur_core.home.formats import decode
 from secateur_core.home.manifest import Record
 from secateur_core.home.registry import Registry
 
 FORMAT = 2
 BUCKETS = 10_000
+REPAIR = "Run `secateur rollout repair`, which returns to the last revision that can be read."
+_REVISION_KEY = re.compile(r"/(\d{8})\.json$")
 
 Actor = Literal["operator", "controller", "job"]
 
@@ -141,12 +144,21 @@ class RolloutLog:
         if document is None:
             return None
         what = f"Revision {number} of the rollout of {self.registry.name}"
-        remedy = f"Restore {self._key(number)}, or delete it to return to the one before."
-        return decode(document, Rollout, FORMAT, what, remedy)
+        return decode(document, Rollout, FORMAT, what, REPAIR)
+
+    def readable(self, number: int) -> Rollout | None:
+        """None for one that is damaged, too."""
+        with contextlib.suppress(DamagedFile):
+            return self.revision(number)
+        return None
 
     def newest_number(self) -> int:
-        if keys := list(self.registry.store.sizes(self._prefix, after=self._key(self._newest_seen))):
-            self._newest_seen = int(keys[-1].removeprefix(f"{self._prefix}/").removesuffix(".json"))
+        # The last one seen is listed again, in case it has been deleted.
+        for seen in dict.fromkeys((max(self._newest_seen - 1, 0), 0)):
+            keys = self.registry.store.sizes(self._prefix, after=self._key(seen))
+            if numbers := [int(match[1]) for key in keys if (match := _REVISION_KEY.search(key))]:
+                break
+        self._newest_seen = max(numbers, default=0)
         return self._newest_seen
 
     def latest(self) -> Rollout | None:
@@ -183,6 +195,39 @@ class RolloutLog:
         while True:
             current = self.latest()
             if committed := self.commit(step(current), current):
+                return committed
+
+    def repair(self, highest_seen: int = 0, version: str | None = None) -> Rollout | None:
+        """Put the last readable revision in force again, under a number that no other has had.
+
+        `highest_seen` is that of a revision which may have been deleted. `version` gets all traffic if
+        none can be read. None means that nothing is wrong.
+        """
+        while True:
+            lost, last = max(self.newest_number(), highest_seen), next(self.history(), None)
+            if not lost or self.readable(lost):
+                return None
+            cause = f"Revision {lost} was damaged or missing."
+            if last:
+                changes = {
+                    "reason": f"{cause} An operator returned to revision {last.revision}.",
+                    "evidence": {},
+                }
+            elif version:
+                last, changes = (
+                    split(None, {version: 100}, f"{cause} An operator gave {version} all traffic."),
+                    {},
+                )
+            else:
+                raise InputError(
+                    f"No revision of the rollout of {self.registry.name} can be read. Name the version to "
+                    "serve: "
+                    "`secateur rollout repair VERSION`."
+                )
+            # What was served in between is not known, so no experiment goes on from before.
+            unknown = last.model_copy(update={"revision": lost, "salt": ""})
+            repaired = last.model_copy(update=changes | {"action": "repair", "by": "operator"})
+            if committed := self.commit(repaired, unknown):
                 return committed
 
     def adopt_first(self, version: str) -> bool:

@@ -1,17 +1,16 @@
 """Connecting to an S3-compatible store, with the credentials that the environment names and no others."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
-from typing import Literal
 
 from obstore.store import S3Store
 
 from secateur_core.errors import InputError
 
-Manner = Literal["quick", "once", "bulk"]
-"""`once` is never retried: had a lost answer been a yes, the retry of a conditional write would be a no."""
+_LEAST_PATIENCE, _SLOWEST_BYTES_A_SECOND, _MOST_IN_FLIGHT = 4, 20_000, 20 * 2**20
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,15 @@ class Bucket:
         return Bucket(url, endpoint, key_id, secret)
 
 
+def connect(bucket: Bucket, size: int = 0) -> S3Store:
+    """A client that waits long enough for the answer to an upload of `size` bytes on a slow line."""
+    seconds = max(min(size, _MOST_IN_FLIGHT) / _SLOWEST_BYTES_A_SECOND, _LEAST_PATIENCE)
+    return _client(bucket, 4 ** math.ceil(math.log(seconds, 4)))
+
+
 @cache
-def connect(bucket: Bucket, manner: Manner) -> S3Store:
+def _client(bucket: Bucket, seconds: int) -> S3Store:
     """The client reads the region, a session token and the endpoint from the usual `AWS_*` variables."""
-    patience = timedelta(seconds=60 if manner == "bulk" else 4)
     return S3Store.from_url(
         bucket.url,
         access_key_id=bucket.key_id,
@@ -43,10 +47,8 @@ def connect(bucket: Bucket, manner: Manner) -> S3Store:
         client_options={
             "allow_http": (bucket.endpoint or "").startswith("http://"),
             "connect_timeout": timedelta(seconds=2),
-            # A server may drop a connection on which it has refused a write, and `once` cannot try another.
-            "pool_max_idle_per_host": "0" if manner == "once" else "16",
-            "read_timeout": patience,
+            "read_timeout": timedelta(seconds=seconds),
             "timeout": timedelta(hours=1),
         },
-        retry_config={"max_retries": 0 if manner == "once" else 2, "retry_timeout": patience},
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=2 * seconds)},
     )

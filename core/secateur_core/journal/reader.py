@@ -1,50 +1,73 @@
-"""Segments as polars frames. Bodies stay unparsed until `scored_rows` is asked for rows of theirs."""
+"""Segments as polars frames. Values stay packed until `scored_rows` is asked for rows of theirs."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, repeat
-from typing import Any
+from itertools import chain
 
 import msgspec
 import numpy as np
 import polars as pl
-from msgspec.structs import astuple
 
 from secateur_core.errors import InputError
-from secateur_core.features.batch import values_struct
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
 from secateur_core.features.values import read_id, read_list, read_quantity, read_time
-from secateur_core.home.registry import Registry
-from secateur_core.journal.blocks import Block, unpack
-from secateur_core.journal.segments import Segment
+from secateur_core.journal.blocks import Request
+from secateur_core.journal.cells import FLOAT, INTEGER, OTHER, TEXT, Cells
+from secateur_core.journal.sealed import Index
 
-_STORED: dict[str, type[pl.DataType]] = {
-    "request_id": pl.String,
-    "unit": pl.String,
-    "assigned": pl.String,
-    "version": pl.String,
-    "revision": pl.Int64,
-    "probability": pl.Float64,
-    "latency": pl.Float64,
-    "error": pl.String,
-    "layout": pl.String,
-    "body": pl.Binary,
-    "scores": pl.Binary,
-}
+_KINDS = dict(
+    zip(
+        Request.__struct_fields__,
+        (TEXT, TEXT, TEXT, TEXT, INTEGER, FLOAT, FLOAT, TEXT, INTEGER, INTEGER, INTEGER),
+        strict=True,
+    )
+)
+
+ValuesOf = Callable[[int], bytes | memoryview]
+"""A segment's values, by its number."""
+
+Indexes = Mapping[int, Index]
+"""By any numbers that the caller gives their segments."""
 
 
-@dataclass(frozen=True)
-class Records:
-    requests: pl.DataFrame
-    """A row for each request: `time`, the fields of `blocks.Request`, and `rows`, how many were scored."""
-    feedback: pl.DataFrame
-    """A row for each index that a feedback lists: `time`, `request_id`, `row`, `clicked`. Repeats stay."""
-    outages: tuple[tuple[float, float], ...]
-    """Periods in which a writer had no room, and so dropped requests and refused feedback."""
-    damaged_bytes: int
+def _for_each_record(
+    indexes: Indexes, counts_of: Callable[[Index], list[int]]
+) -> tuple[np.ndarray, pl.DataFrame]:
+    """The number of records in each batch, and each record's `segment` and `time`."""
+    counts = np.fromiter(chain.from_iterable(map(counts_of, indexes.values())), np.int64)
+    times = np.fromiter(chain.from_iterable(index.times for index in indexes.values()), np.float64)
+    numbers = np.repeat(np.fromiter(indexes, np.uint32), [len(index.times) for index in indexes.values()])
+    return counts, pl.DataFrame({"segment": np.repeat(numbers, counts), "time": np.repeat(times, counts)})
+
+
+def requests_of(indexes: Indexes) -> pl.DataFrame:
+    """A row for each request: `segment`, `time`, the fields of `Request`, and where its values are."""
+    counts, frame = _for_each_record(indexes, lambda index: index.request_counts)
+    cells, each = Cells(len(_KINDS), frame.height), np.arange(frame.height)
+    records = b"".join(index.requests for index in indexes.values())
+    cells.read(records, each * 0 - 1, np.arange(frame.height + 1), each * 0, each, np.arange(len(_KINDS)))
+    fields = {
+        name: _patched(cells.series(column, kind), dict(cells.others(column)))
+        for column, (name, kind) in enumerate(_KINDS.items())
+    }
+    names, used = list[bytes](), [np.empty(0, np.int64)]
+    for index in indexes.values():
+        used.append(np.array(index.names_used, np.int64) + len(names))
+        names += index.names
+    size = pl.col("size")
+    return frame.with_columns(
+        **fields, names=pl.Series(names, dtype=pl.Binary).gather(np.repeat(np.concatenate(used), counts))
+    ).with_columns(offset=size.cum_sum().over("segment") - size)
+
+
+def _patched(series: pl.Series, values: Mapping[int, object]) -> pl.Series:
+    return (
+        series.scatter(list(values), pl.Series(list(values.values()), dtype=series.dtype))
+        if values
+        else series
+    )
 
 
 @contextmanager
@@ -59,137 +82,80 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def read_segment(registry: Registry, segment: Segment) -> Records:
-    """A segment that retention has deleted since it was listed reads as empty."""
-    return read_bytes(registry.store.get(segment.key) or b"")
-
-
 @_without_collection()
-def read_bytes(data: bytes) -> Records:
-    blocks, damaged = unpack(data)
-    outages = tuple((block.refused_since, block.time) for block in blocks if block.refused_since is not None)
-    return Records(_requests(blocks), _feedback(blocks), outages, damaged)
-
-
-def _requests(blocks: Sequence[Block]) -> pl.DataFrame:
-    times = [block.time for block in blocks for _ in block.requests]
-    records = [astuple(request) for block in blocks for request in block.requests]
-    columns = _transpose(records, len(_STORED))
-    stored = (
-        pl.Series(name, values, dtype) for (name, dtype), values in zip(_STORED.items(), columns, strict=True)
-    )
-    frame = pl.DataFrame([pl.Series("time", times, pl.Float64), *stored])
-    return frame.with_columns(rows=(pl.col("scores").bin.size() // 4).cast(pl.Int64))
-
-
-def _feedback(blocks: Sequence[Block]) -> pl.DataFrame:
-    records = [record for block in blocks for record in block.feedback]
-    heads = pl.DataFrame(
-        {
-            "time": [block.time for block in blocks for _ in block.feedback],
-            "request_id": [record.request_id for record in records],
-        },
-        {"time": pl.Float64, "request_id": pl.String},
-    )
+def feedback_of(indexes: Indexes) -> pl.DataFrame:
+    """A row for each feedback: `segment`, `time`, `request_id`, how many rows were `shown`, and `entries`."""
+    _, frame = _for_each_record(indexes, lambda index: index.feedback_counts)
+    records = [record for index in indexes.values() for record in index.feedback_records()]
     lists = [rows for record in records for rows in (record.shown, record.clicked)]
-    owner = np.repeat(np.arange(len(lists)), np.fromiter(map(len, lists), np.int64, len(lists)))
-    rows = np.fromiter(chain.from_iterable(lists), np.int64, len(owner))
-    return heads[owner // 2].with_columns(row=pl.Series(rows), clicked=pl.Series(owner % 2 == 1))
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    entries = 2 * np.fromiter(chain.from_iterable(lists), "<u4", lengths.sum())
+    entries += np.repeat(np.arange(len(lists), dtype="<u4") & 1, lengths)
+    sizes = 4 * (lengths[::2] + lengths[1::2])
+    packed = pl.lit(entries.tobytes()).bin.slice(pl.Series(np.cumsum(sizes) - sizes), pl.Series(sizes))
+    return frame.with_columns(
+        request_id=pl.Series([record.request_id for record in records], dtype=pl.String),
+        shown=pl.Series(lengths[::2], dtype=pl.UInt32),
+        entries=packed if records else pl.Series(dtype=pl.Binary),
+    )
 
 
-@_without_collection()
+def listed_rows(feedback: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """For each index that a feedback lists: which feedback, and twice the index, plus 1 if it is a click."""
+    entries = np.frombuffer(b"".join(feedback["entries"].to_list()), "<u4")
+    return np.repeat(np.arange(feedback.height), feedback["entries"].bin.size().to_numpy() // 4), entries
+
+
+def every_row(requests: pl.DataFrame) -> pl.DataFrame:
+    """The picks of all rows that the journal has."""
+    kept = requests.select("rows", "size").with_row_index("request").filter(pl.col("size") > 0)
+    return kept.select("request", row=pl.int_ranges("rows")).explode("row", empty_as_null=False)
+
+
 def scored_rows(
-    requests: pl.DataFrame, columns: Sequence[Column], picks: pl.DataFrame | None = None
+    requests: pl.DataFrame, picks: pl.DataFrame, columns: Sequence[Column], values_of: ValuesOf
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Two aligned frames: what is known of each scored row, and its raw `columns`, conformed.
+    """Two frames with a row for each pick: what is known of it, and its raw `columns`, conformed.
 
-    `picks` names the wanted rows by `request_id` and `row`; None means all. The first frame has the requests'
-    columns without `layout`, `body` and `scores`, then those of `picks`, then `score`. A pick that matches no
-    scored row is left out, and of requests with one id the first answered one counts. A value that is absent
-    or does not fit its column is missing.
+    A pick has `request`, a position in `requests`, and `row`, and they are sorted by both. The first frame
+    has the columns of the picks and of their requests, and `score`. A value that does not fit is missing.
     """
-    answered = requests.filter(pl.col("rows") > 0).unique("request_id", keep="first", maintain_order=True)
-    if picks is None:
-        picks = answered.select("request_id", row=pl.int_ranges("rows")).explode("row", empty_as_null=False)
-    picks = picks.with_columns(pl.col("row").cast(pl.Int64))
-    wanted = answered.join(picks, on="request_id", how="semi", maintain_order="left")
-    known = (
-        wanted.drop("layout", "body", "scores")
-        .with_row_index("__request__")
-        .join(picks, on="request_id", maintain_order="left_right")
-        .filter(pl.col("row").is_between(0, pl.col("rows"), closed="left"))
-    )
-    request, row = known["__request__"].to_numpy(), known["row"].to_numpy()
-    counts = wanted["rows"].to_numpy()
-    scores = np.frombuffer(b"".join(wanted["scores"].to_list()), "<f4")
-    known = known.drop("__request__").with_columns(
-        score=pl.Series(scores[(np.cumsum(counts) - counts)[request] + row])
-    )
-    if not columns:
-        return known, pl.DataFrame()
-    bounds = np.searchsorted(request, np.arange(len(wanted) + 1)).tolist()
-    names, rows, raw = [column.name for column in columns], row.tolist(), []
-    decode_row = _row_decoder(columns)
-    for body, start, end in zip(wanted["body"].to_list(), bounds, bounds[1:], strict=False):
-        raw += _picked_rows(body, rows[start:end], names, decode_row)
-    values = _transpose(raw, len(columns))
-    return known, pl.DataFrame([_series(*pair) for pair in zip(columns, values, strict=True)])
+    request, row = picks["request"].to_numpy(), picks["row"].to_numpy().astype(np.int64)
+    offsets, counts = requests["offset"].to_numpy(), requests["rows"].to_numpy()
+    cells, scores = Cells(len(columns), picks.height), np.empty(picks.height, "<f4")
+    wanted = {column.name: index for index, column in enumerate(columns)}
+    bounds = np.searchsorted(request, np.arange(requests.height + 1))
+    picked = requests.select("segment", "names").with_row_index().filter(np.diff(bounds) > 0)
+    last = data = None
+    for (segment, names), part in sorted(picked.partition_by("segment", "names", as_dict=True).items()):
+        last, data = segment, data if data and segment == last else values_of(segment)
+        own = part["index"].to_numpy()
+        sizes = bounds[own + 1] - bounds[own]
+        edges = np.append(0, np.cumsum(sizes))
+        places = np.repeat(bounds[own] - edges[:-1], sizes) + np.arange(edges[-1])
+        at = offsets[request[places]] + 4 * row[places]
+        scores[places] = np.frombuffer(data, np.uint8)[at[:, None] + np.arange(4)].view("<f4").ravel()
+        targets = np.array([wanted.get(name, -1) for name in msgspec.msgpack.decode(names)])
+        cells.read(data, offsets[own] + 4 * counts[own], edges, row[places], places, targets)
+    known = requests.drop("names", "offset")[request].hstack(picks).with_columns(score=pl.Series(scores))
+    return known, pl.DataFrame([_conformed(cells, wanted[column.name], column) for column in columns])
 
 
-class _Body(msgspec.Struct, gc=False):
-    rows: list[msgspec.Raw] = []
-    context: dict[str, Any] = {}
-    items: dict[str, Any] = {}
-
-
-_decode_body = msgspec.json.Decoder(_Body, float_hook=float).decode
-RowDecoder = Callable[[msgspec.Raw], tuple[Any, ...]]
-
-
-def _row_decoder(columns: Sequence[Column]) -> RowDecoder:
-    struct = values_struct(columns, [Any] * len(columns), None)
-    decode = msgspec.json.Decoder(struct or dict[str, Any], float_hook=float).decode
-    names = [column.name for column in columns]
-    return (lambda row: astuple(decode(row))) if struct else (lambda row: tuple(map(decode(row).get, names)))
-
-
-def _picked_rows(
-    data: bytes, picked: list[int], names: list[str], decode_row: RowDecoder
-) -> list[tuple[Any, ...]]:
-    try:
-        body = _decode_body(data)
-        if body.rows:
-            return [decode_row(body.rows[row]) for row in picked]
-    except (ValueError, RecursionError, IndexError):
-        # The service skips keys that no model reads, so it can accept what cannot be parsed in full.
-        return [(None,) * len(names)] * len(picked)
-    last, count = max(picked, default=0), len(picked)
-    parts = [
-        map(each.__getitem__, picked)
-        if type(each := body.items.get(name)) is list and last < len(each)
-        else repeat(body.context.get(name), count)
-        for name in names
-    ]
-    return list(zip(*parts, strict=True))
-
-
-def _transpose(rows: Sequence[tuple[Any, ...]], width: int) -> Iterable[list[Any]]:
-    flat = list(chain.from_iterable(rows))
-    return (flat[index::width] for index in range(width))
-
-
-def _series(column: Column, values: list[Any]) -> pl.Series:
-    types = set(map(type, values)) - {type(None)}
-    dtype = pl.String if column.kind in ("id", "list") else pl.Float64
-    try:
-        if column.kind == "quantity" and types <= {int, float}:
-            return conform_series(pl.Series(column.name, values, pl.Float64), column)
-        if types <= {str} or types == {int}:
-            plain = pl.Series(column.name, values, pl.Int64 if int in types else pl.String)
-            return conform_series(plain, column)
-    except (InputError, TypeError, OverflowError):
-        pass  # An id beyond 64 bits, or a value that does not fit: go through them one by one.
-    return pl.Series(column.name, [_read(column, value) for value in values], dtype)
+def _conformed(cells: Cells, index: int, column: Column) -> pl.Series:
+    kinds, series = cells.kinds[index], None
+    for kind in [kind for kind in (TEXT, INTEGER, FLOAT) if (kinds == kind).any()] or [INTEGER]:
+        raw = cells.texts(index) if kind == TEXT else cells.series(index, kind)
+        try:
+            part = conform_series(raw, column)
+        except InputError:
+            part = pl.Series(
+                [_read(column, value) for value in raw], dtype=conform_series(raw.clear(), column).dtype
+            )
+        series = part if series is None else part.zip_with(pl.Series(kinds == kind), series)
+    assert series is not None
+    if (kinds == OTHER).any():
+        series = _patched(series, {row: _read(column, value) for row, value in cells.others(index)})
+    return series.alias(column.name)
 
 
 def _read(column: Column, value: object) -> str | float | None:

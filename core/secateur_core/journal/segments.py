@@ -1,153 +1,129 @@
-"""Sealed segments in the store, and the watermarks that say up to when they are all there."""
+"""Sealed segments in the store, in a folder for each hour."""
 
-import os
-import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-import msgspec
-
-from secateur_core.files import lock_folder
-from secateur_core.home.formats import decode
 from secateur_core.home.registry import Registry
+from secateur_core.journal.blocks import intact_blocks
+from secateur_core.journal.format_1 import read_format_1
+from secateur_core.journal.sealed import Contents, ValuesReader, compress_index, compress_values, read_index
+from secateur_core.settings.loop import HOUR
 
-FORMAT = 1
 SUFFIX = ".seg"
+INDEX, VALUES = 0, 1
 
 
 @dataclass(frozen=True)
 class Segment:
+    """All of this is in its name, and so outlasts damage. Format 1 has only the first four."""
+
     key: str
     start: float
-    """No record in it is older."""
-    size: int
+    """The time of its oldest record."""
+    writer: str
+    number: int
+    """A writer's segments count from 0, so a missing one shows."""
+    end: float
+    shown_before: int = 0
+    """The rows that the feedback in the writer's earlier segments lists as shown."""
+    shown: int = 0
+    index_size: int = 0
+
+    @property
+    def is_format_1(self) -> bool:
+        return not self.index_size
 
 
-@dataclass(frozen=True)
-class Completeness:
-    until: float
-    """Every record older than this is in the store, and so is every segment that starts before it."""
-    writers: int
-    abandoned: tuple[str, ...]
-    """Writers that have been silent for longer than the patience, and no longer hold `until` back."""
-
-
-class _Watermark(msgspec.Struct):
-    format: int
-    until: float
-
-
-def journal_time(registry: Registry) -> float:
-    """The clock to the microsecond, which is what a segment's name keeps."""
-    return round(float(registry.clock()), 6)
-
-
-def _stamp(time: float) -> str:
+def stamp(time: float) -> str:
     return f"{max(time, 0):018.6f}"
 
 
-def segment_name(start: float, writer: str, number: int) -> str:
-    return f"{_stamp(start)}-{writer}-{number:08d}{SUFFIX}"
+def sealed_name(start: float, writer: str, number: int, end: float, *counts: int) -> str:
+    return "-".join([stamp(start), writer, f"{number:08d}", stamp(end), *map(str, counts)]) + SUFFIX
 
 
-def segment_key(registry: Registry, name: str = "") -> str:
-    return f"{registry.prefix}/journal/segments/{name}"
+def segment_at(key: str) -> Segment:
+    start, writer, number, *more = key.rpartition("/")[2].removesuffix(SUFFIX).split("-")
+    end, *counts = more or [start]
+    return Segment(key, float(start), writer, int(number), float(end), *map(int, counts))
 
 
-def open_folder(registry: Registry) -> Path:
-    """Holds a folder of open segments for each writer on this machine."""
-    return registry.store.scratch / "journal" / registry.name
+def hour_of(time: float) -> str:
+    return f"{int(max(time, 0) // HOUR):07d}"
 
 
-def _watermark_key(registry: Registry, writer: str = "") -> str:
-    return f"{registry.prefix}/journal/writers/{writer}"
+def hours_folder(registry: Registry) -> str:
+    return f"{registry.prefix}/journal/hours"
 
 
-def list_segments(registry: Registry, since: float = 0.0, until: float = float("inf")) -> list[Segment]:
-    """The sealed segments that start at `since` or later and before `until`, oldest first.
-
-    Calls whose `since` is the previous call's `until`, a watermark, see each segment exactly once.
-    """
-    sizes = registry.store.sizes(segment_key(registry).rstrip("/"), segment_key(registry, _stamp(since - 1)))
-    found = (
-        Segment(key, float(key.rpartition("/")[2].partition("-")[0]), size)
-        for key, size in sizes.items()
-        if key.endswith(SUFFIX)
-    )
-    return [segment for segment in found if since <= segment.start < until]
+def format_1_folder(registry: Registry) -> str:
+    return f"{registry.prefix}/journal/segments"
 
 
-def publish_watermark(registry: Registry, writer: str, until: float) -> None:
-    registry.store.put(_watermark_key(registry, writer), msgspec.json.encode(_Watermark(FORMAT, until)))
+def segment_key(registry: Registry, name: str) -> str:
+    if (segment := segment_at(name)).is_format_1:
+        return f"{format_1_folder(registry)}/{name}"
+    return f"{hours_folder(registry)}/{hour_of(segment.start)}/{name}"
 
 
-def _watermarks(registry: Registry) -> dict[str, float]:
-    marks = {}
-    for key in registry.store.sizes(_watermark_key(registry).rstrip("/")):
-        # A writer that stopped since the listing has handed everything in.
-        if (document := registry.store.get(key)) is not None:
-            remedy = "A running worker writes it again. Otherwise delete it."
-            marks[key.rpartition("/")[2]] = decode(document, _Watermark, FORMAT, key, remedy).until
-    return marks
+def _listed(registry: Registry, folder: str, since: float) -> dict[Segment, int]:
+    sizes = registry.store.sizes(folder, after=f"{folder}/{stamp(since)}")
+    return {segment_at(key): size for key, size in sizes.items() if key.endswith(SUFFIX)}
 
 
-def completeness(registry: Registry, patience: float = 3600.0) -> Completeness:
-    """How far the journal is complete. List segments after this call, not before it."""
-    # Read first: a writer that the listing misses has not started, so its records will be later than this.
-    now = journal_time(registry)
-    marks = _watermarks(registry)
-    abandoned = tuple(writer for writer, until in marks.items() if now - until > patience)
-    live = [until for writer, until in marks.items() if writer not in abandoned]
-    return Completeness(min([now, *live]), len(live), abandoned)
+def list_hour(registry: Registry, hour: str, since: float = 0.0) -> dict[Segment, int]:
+    """The segments that start in an hour, oldest first, with their sizes."""
+    return _listed(registry, f"{hours_folder(registry)}/{hour}", since)
 
 
-def hand_in(registry: Registry, path: Path) -> None:
-    """Move a finished segment to the store. Repeating this after a crash writes the same key again."""
-    if path.stat().st_size:
-        registry.store.move_in(segment_key(registry, path.name), path)
-    else:
-        path.unlink()
+def list_format_1(registry: Registry, since: float = 0.0) -> dict[Segment, int]:
+    return _listed(registry, format_1_folder(registry), since)
 
 
-def retire(registry: Registry, folder: Path) -> int:
-    """Hand in all that a writer left, and withdraw its watermark. The caller owns the folder."""
-    paths = sorted(folder.glob(f"*{SUFFIX}"))
-    for path in paths:
-        hand_in(registry, path)
-    registry.store.delete(_watermark_key(registry, folder.name))
-    shutil.rmtree(folder, ignore_errors=True)
-    return len(paths)
+def list_format_2(registry: Registry, since: float = 0.0) -> Iterator[tuple[Segment, int]]:
+    for hour in registry.store.folders(hours_folder(registry)):
+        if hour >= hour_of(since):
+            yield from list_hour(registry, hour, since).items()
 
 
-def recover(registry: Registry) -> int:
-    """Seal the segments of this machine's dead workers, and return how many there were."""
-    recovered = 0
-    for folder in open_folder(registry).glob("[!.]*"):
-        try:
-            descriptor = lock_folder(folder)
-        except FileNotFoundError:
-            continue
-        if descriptor is not None:
-            try:
-                recovered += retire(registry, folder)
-            finally:
-                os.close(descriptor)
-    return recovered
+def list_segments(registry: Registry, since: float = 0.0) -> dict[Segment, int]:
+    """All that start at `since` or later, with their sizes."""
+    return list_format_1(registry, since) | dict(list_format_2(registry, since))
 
 
-def trim(registry: Registry, max_bytes: int, max_age: float) -> int:
-    """Delete segments past their age, then the oldest until the rest fit. Returns the bytes over the cap."""
-    horizon = registry.clock() - max_age
-    segments = list_segments(registry)
-    total, evicted = sum(segment.size for segment in segments), 0
-    for segment in segments:
-        if segment.start >= horizon:
-            if total <= max_bytes:
-                break
-            evicted += segment.size
-        registry.store.delete(segment.key)
-        total -= segment.size
-    for writer, until in _watermarks(registry).items():
-        if until < horizon:
-            registry.store.delete(_watermark_key(registry, writer))
-    return evicted
+class Unreadable(Exception):
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        """`deleted` or `damaged`."""
+
+
+def _payloads(data: bytes | None) -> list[memoryview]:
+    if data is None:
+        raise Unreadable("deleted")
+    if len(payloads := intact_blocks(data)[0]) != 2:
+        raise Unreadable("damaged")
+    return payloads
+
+
+def fetch_block(registry: Registry, segment: Segment, which: int) -> memoryview:
+    """The INDEX or the VALUES, still compressed."""
+    if segment.is_format_1:
+        index, values = fetch(registry, segment)[0]
+        return memoryview(compress_index(index) if which == INDEX else compress_values(values))
+    span = (0, segment.index_size) if which == INDEX else (segment.index_size, None)
+    if found := intact_blocks(registry.store.get_part(segment.key, *span) or b"")[0]:
+        return found[0]
+    # `forget` changes a segment, and keeps its name.
+    return _payloads(registry.store.get(segment.key))[which]
+
+
+def fetch(registry: Registry, segment: Segment) -> tuple[Contents, int]:
+    """The contents, and the number of damaged bytes in a segment of format 1, which goes on after them."""
+    return contents_of(segment, registry.store.get(segment.key))
+
+
+def contents_of(segment: Segment, data: bytes | None) -> tuple[Contents, int]:
+    if segment.is_format_1 and data is not None:
+        return read_format_1(data)
+    index, values = _payloads(data)
+    return Contents(read_index(index), bytes(ValuesReader().read(values))), 0

@@ -84,3 +84,8 @@ class LoopSettings(Section):
     def allowed_lag(self) -> float:
         """A labelled file is cut four times in a window, so that much lag is usual."""
         return self.attribution_window / 4 + self.reading_max_age
+
+    @property
+    def unread_seconds(self) -> float:
+        """For how long the controller may need a segment while it keeps up, with room for a restart."""
+        return 2 * (self.attribution_window + self.tick)

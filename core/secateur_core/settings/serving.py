@@ -24,6 +24,9 @@ class ServeSettings(Section):
     max_in_flight: PositiveInt = 1024
 
     journal_sample: Annotated[Share, Field(gt=0)] = 1.0
+    """The most that is journaled. Less is, while the journal would otherwise outgrow its size."""
+    journal_columns: tuple[str, ...] = ()
+    """Keys of a row that are journaled although no model reads them."""
     journal_seal_seconds: PositiveFloat = 10.0
     journal_days: PositiveFloat = 14.0
     journal_max_size: Size = ByteSize(20 * 2**30)

@@ -51,7 +51,7 @@ class Refresher:
         settings, live = self._settings, rollout.refreshes.live
         step = min(settings.period, settings.refresh or math.inf)
         newest = self.catalogue.refresh(rollout.refreshes.newest).until if rollout.refreshes.newest else 0.0
-        until = max(_whole(state.labelled_until, step), newest)
+        until = max(_whole(state.labelled_until, step), min(newest, state.labelled_until))
         excluded, now = state.excluded(self._registry), self._registry.clock()
         task = until, self._versions(rollout), live.number, clipped(excluded, until), rollout.paused_at
         if task == self._done and now < self._retry_at:
@@ -74,7 +74,7 @@ class Refresher:
     def _is_due(self, rollout: Rollout, until: float, newest: float) -> bool:
         if not self._settings.refresh or rollout.paused_at is not None:
             return False
-        first = None if newest else self.catalogue.log.revision(1)
+        first = None if newest else self.catalogue.log.readable(1)
         return _whole(until, self._settings.refresh) > (first.time if first else newest)
 
     def _is_flawed(self, rollout: Rollout, excluded: list[Span]) -> bool:

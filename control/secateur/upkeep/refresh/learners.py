@@ -48,9 +48,13 @@ class _Header(msgspec.Struct):
     progress: Progress
 
 
+def learners_folder(registry: Registry) -> str:
+    return f"{registry.prefix}/loop/learners"
+
+
 class Learners:
     def __init__(self, registry: Registry) -> None:
-        self._registry, self._folder = registry, f"{registry.prefix}/loop/learners"
+        self._registry, self._folder = registry, learners_folder(registry)
         self._pupils: dict[str, Pupil | None] = {}
 
     def get(self, version: str) -> Pupil | None:
@@ -89,6 +93,16 @@ class Learners:
         for key in self._registry.store.sizes(self._folder):
             if key.rpartition("/")[2].removesuffix(".npz") not in versions:
                 self._registry.store.delete(key)
+
+    def drop_past(self, time: float) -> None:
+        """Those that have learnt labelled rows from after this time begin again."""
+        stored = (
+            key.rpartition("/")[2].removesuffix(".npz") for key in self._registry.store.sizes(self._folder)
+        )
+        pupils = {version: self.get(version) for version in stored}
+        self.keep_only(
+            [name for name, pupil in pupils.items() if pupil and pupil.progress.labelled_until <= time]
+        )
 
     def _load(self, version: str) -> Pupil | None:
         """None for a copy that is absent or damaged, or has another format."""

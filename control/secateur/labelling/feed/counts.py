@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from secateur.labelling.feed import Counts
+from secateur.labelling.feed.watch import Counts
 from secateur.labelling.impressions import unit_of
 from secateur_core.home.refreshes import Span
 from secateur_core.home.rollout import Rollout

@@ -1,0 +1,1 @@
+"""Telling whether clients still report what was shown and clicked, and send sound values."""

@@ -1,0 +1,1 @@
+"""From the journal in the store to what the labeller holds: which segments are new, and which are missing."""
