@@ -1,20 +1,30 @@
 """Homes written by earlier releases. The fixtures never change: a release that fails here must migrate."""
 
 import json
+import tarfile
+from contextlib import closing
+from pathlib import Path
 
+import msgspec
 import numpy as np
+import polars as pl
 import pytest
 from scipy.special import expit
 
 from secateur.controller.tick import Controller
+from secateur.labelling.labelled import list_labelled, read_rows
+from secateur.simulation.backtest import Rehearsal
 from secateur_compress import jobs
 from secateur_compress.learning.weights import Weights
 from secateur_compress.saving import load
 from secateur_core.errors import StoreError
 from secateur_core.features.scorer import Scorer
+from secateur_core.logs.splits import LABEL
 from secateur_core.settings import load_settings
-from tests.formats.contents import SETTINGS, contents
+from tests.formats.contents import SETTINGS, START, contents
+from tests.loop.shop import LOOP, secateur
 from tests.support.refreshing import assert_follows_a_fall_in_clicks
+from tests.support.traces import traces
 
 
 def test_everything_reads_as_it_was_written(stored):
@@ -69,3 +79,45 @@ def test_a_module_of_format_1_is_known_as_one(stored):
         key, json.dumps(json.loads(registry.store.get(key)) | {"architecture": "module"}).encode()
     )
     assert (registry.manifest("v3").origin, registry.manifest("v3").recipe) == ("module", "prune")
+
+
+@pytest.fixture
+def interrupted(tmp_path):
+    """See `make_unread`."""
+    with tarfile.open(Path(__file__).with_name("unread-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    rehearsal = Rehearsal(tmp_path / "home", load_settings(compress={"budget": 0.01}, loop=LOOP), START + 450)
+    with closing(rehearsal.engine):
+        yield rehearsal
+
+
+def test_unread_segments_are_labelled_once_and_the_ramp_goes_on(interrupted):
+    registry, ramp = interrupted.registry, interrupted.log.latest().ramp
+    interrupted.engine.refresh()
+    for number in (100, *range(400, 420)):
+        row = {"user": f"u{number % 50}", "item": number % 100, "price": number}
+        sent = {"unit": f"p{number}", "request_id": f"r{number}", "rows": [row]}
+        interrupted.engine.predict(msgspec.json.encode(sent))
+        feedback = {"request_id": f"r{number}", "shown": [0], "clicked": [0] * (number % 3 == 0)}
+        interrupted.engine.feedback(msgspec.json.encode(feedback)) if number >= 400 else None
+    snapshot = interrupted.tick(START + 700)
+    rows = pl.concat((read_rows(registry, file.key) for file in list_labelled(registry)), how="diagonal")
+    assert sorted(rows["price", LABEL].rows()) == [(number, number % 3 == 0) for number in range(420)]
+    assert snapshot.books.acknowledged == snapshot.books.labelled == 420
+    assert snapshot.ignored_feedback == {"late": 0, "unknown": 0, "repeated": 0}
+    assert (interrupted.log.latest().ramp, snapshot.comparisons[0].impressions) == (ramp, 420)
+    assert (
+        sum(np.sum(counts[0]) for counts in interrupted.controller.labeller.state.health.arms.values()) == 421
+    )
+
+
+def test_a_unit_is_forgotten_from_segments_of_format_1(interrupted):
+    home = interrupted.registry.store.home
+    secateur("forget", "p12", "p390", home=home)
+    assert [traces(home, text) for text in ("p12", "r12", "p390", "r390")] == [[]] * 4
+    assert traces(home, "p13@example.com")
+    assert (
+        interrupted.tick(START + 700).quality("v2").impressions
+        + interrupted.tick(START + 701).quality("v3").impressions
+        == 398
+    )

@@ -10,6 +10,7 @@ from secateur.cli import (
     compression,
     control,
     demo,
+    erasure,
     files,
     past_logs,
     reprune,
@@ -26,7 +27,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (demo, compression, tasks, files, versions, rollouts, serving, control, reprune, past_logs):
+for module in (
+    demo,
+    compression,
+    tasks,
+    files,
+    versions,
+    rollouts,
+    serving,
+    control,
+    reprune,
+    past_logs,
+    erasure,
+):
     app.add_typer(module.app)
 
 

@@ -1,0 +1,1 @@
+"""Erasing units, or a whole model, from the home while it is in use."""
