@@ -177,8 +177,7 @@ def serving(
 def throughput(
     source: Registry, version: str, log: pl.DataFrame, seeds: Sequence[int], baseline: Path
 ) -> None:
-    """Short bursts in turn, since a shared machine's speed drifts. The cap is so large that none is sampled
-    out."""
+    """Short bursts in turn, since a shared machine's speed drifts. Nothing is sampled out."""
     uncapped = {"SECATEUR_SERVE__JOURNAL_MAX_SIZE": "1TiB"}
     for layout, (rows, shared) in LAYOUTS.items():
         ratios, before, path = [], [], "/v1/rank" if shared else "/v1/predict"

@@ -152,7 +152,10 @@ class Engine:
         if time.monotonic() - self._listed_at < self._store.listing_seconds:
             names = [name for name, follower in self._followers.items() if follower.has_news()]
         else:
-            names, self._listed_at = sorted({*model_names(self._store), *self.deployments}), time.monotonic()
+            names, self._listed_at = (
+                sorted({*model_names(self._store), *self.deployments, self.name}),
+                time.monotonic(),
+            )
             self._followers = {name: each for name, each in self._followers.items() if name in names}
         each_despite_errors(self._refresh_model, names)
 

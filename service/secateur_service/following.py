@@ -62,8 +62,7 @@ class Follower:
             self._withdraw("was deleted")
         if seen == self._seen and time.monotonic() < self._retry_at:
             return
-        served = self.current and self.current.incumbent
-        if newest and served and self._registry.has_replaced(served.version, served.created):
+        if newest and self.current and self._registry.has_replaced(self.current.incumbent.manifest):
             self._withdraw("was replaced by another model of that name")
         # A damaged revision is no reason to go back, and a deleted one is.
         oldest = min(self.current.rollout.revision, newest) if self.current else 0

@@ -35,8 +35,7 @@ class JournaledColumns:
         self._flat = not self._listed and all(column.kind != "list" for column in columns)
 
     def pack(self, layout: Layout, raw: Sequence[Any], body: bytes) -> bytes:
-        """`raw` has the needed columns' values as they were sent: by the layout, a tuple for each row or a
-        sequence for each column."""
+        """`raw` has the values as they were sent: a tuple for each row, or a sequence for each column."""
         if layout == "rows":
             raw = raw[0] if self._flat and len(raw) == 1 else list(zip(*raw, strict=True))
         return pack_columns([*raw, *self._listed_values(body)] if self._listed else raw)

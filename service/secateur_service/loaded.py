@@ -27,7 +27,7 @@ class Ranker:
     def __init__(
         self, registry: Registry, manifest: Manifest, refresh: int, metrics: Metrics, threads: int
     ) -> None:
-        self.version, self.created, self.refresh = manifest.version, manifest.created, refresh
+        self.manifest, self.version, self.refresh = manifest, manifest.version, refresh
         self.schema, model, known = RefreshLog(registry).ranker(manifest, refresh)
         self._scorer = Scorer(self.schema, model, threads, serving=True)
         check_answers(known, self._scorer.score_rows(known.rows))
@@ -69,7 +69,7 @@ class TensorModel:
     refresh = 0
 
     def __init__(self, registry: Registry, manifest: Manifest, metrics: Metrics, threads: int) -> None:
-        self.version, self.created = manifest.version, manifest.created
+        self.manifest, self.version = manifest, manifest.version
         self._session = open_session(registry.file(manifest, MODEL), threads, serving=True)
         sample = sample_inputs(registry.file(manifest, SAMPLE))
         results = self._session.run(None, sample)

@@ -34,8 +34,7 @@ class Recorder:
     def __init__(
         self, registry: Registry, settings: ServeSettings, metrics: Metrics, unread_seconds: float
     ) -> None:
-        """`unread_seconds` is for how long the controller needs a segment, until the controller says
-        itself."""
+        """`unread_seconds` is for how long the controller needs a segment, unless it says otherwise."""
         self._registry, self._settings, self._unread_seconds = registry, settings, unread_seconds
         self._workers = worker_count(settings)
         room = settings.journal_max_size / self._workers

@@ -37,8 +37,7 @@ class RowReader:
         self._typed_predict, self._typed_rank = _typed_decoders(columns)
 
     def read_predict(self, body: bytes) -> tuple[wire.Routed, Rows, Rows]:
-        """The rows as tuples, so that those of several requests can be joined: plain, and as they were
-        sent."""
+        """The rows as tuples, which several requests can join: plain, and as they were sent."""
         unfinished: Sequence[int]
         try:
             request, unfinished = self._typed_predict(body), self._unfinished

@@ -1,5 +1,4 @@
-"""The share of units whose requests are journaled, so that the journal holds all that is still to be
-labelled."""
+"""The share of units that is journaled, so that the journal holds all that is still to be labelled."""
 
 import math
 

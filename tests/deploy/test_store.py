@@ -147,4 +147,4 @@ def test_an_idle_worker_reads_and_does_not_list_yet_follows_each_change(relayed)
         RolloutLog(registry).adopt_first((anew := register_ranker(registry, seed=5)).version)
         for _ in range(5):
             engine.refresh()
-        assert engine.deployment(None).incumbent.created == anew.created
+        assert engine.deployment(None).incumbent.manifest == anew

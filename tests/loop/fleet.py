@@ -89,8 +89,7 @@ class Fleet:
         RolloutLog(self.registry).adopt_first(register_ranker(self.registry).version)
         self.replicas = [Replica(self, offset) for offset in offsets]
         self.clicks, self.acknowledged, self.due = [], 0, []
-        """The acknowledged clicks of each request; the rows acknowledged as shown; feedback yet to be
-        sent."""
+        """Each request's acknowledged clicks; the rows acknowledged as shown; feedback yet to be sent."""
 
     def any_replica(self):
         return self.replicas[self.random.integers(len(self.replicas))]

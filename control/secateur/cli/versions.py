@@ -67,9 +67,8 @@ def clean(
     removed = retention.clean(registry, settings, dry_run=dry_run)
     text = (
         f"{'Would delete' if dry_run else 'Deleted'} {', '.join(removed.versions) or 'no version'}, "
-        f"{removed.labelled_files:,} files of labelled rows and {removed.journal_segments:,} journal "
-        "segments: "
-        f"{removed.size / 1e6:,.1f} MB."
+        f"{removed.labelled_files:,} files of labelled rows and "
+        f"{removed.journal_segments:,} journal segments: {removed.size / 1e6:,.1f} MB."
     )
     answer(as_json, asdict(removed) | {"dry_run": dry_run}, text)
 

@@ -73,7 +73,7 @@ class Controller:
         """What has been read is read again if the model, or a revision, has been replaced under its name."""
         if (rollout := self.catalogue.log.latest()) is None:
             return None
-        if self._incumbent and self.registry.has_replaced(self._incumbent.version, self._incumbent.created):
+        if self._incumbent and self.registry.has_replaced(self._incumbent):
             self._open()
         if self.catalogue.revision(rollout.revision) != rollout:
             self.catalogue.revision.cache_clear()

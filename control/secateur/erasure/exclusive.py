@@ -17,8 +17,7 @@ _SPARE_SECONDS = 5.0
 
 @contextmanager
 def exclusively(registry: Registry, settings: LoopSettings) -> Iterator[None]:
-    """The controller steps aside at its next tick, and afterwards reads everything anew. A re-prune
-    refuses."""
+    """The controller pauses at its next tick, and then reads everything anew. Refused during a re-prune."""
     with ExitStack() as leases:
         for task in (ERASURE, JOB):
             leases.enter_context(Lease(registry, task).held())

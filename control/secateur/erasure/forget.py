@@ -1,5 +1,4 @@
-"""Erasing units from everything that a model's part of the home holds. A run that is killed can be
-repeated."""
+"""Erasing units from all that is stored about a model. A run that is killed can be repeated."""
 
 import shutil
 from collections.abc import Iterator, Sequence

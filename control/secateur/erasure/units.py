@@ -15,8 +15,7 @@ _AGREEMENT, _LEAST_UNITS = 0.9, 3
 
 
 def stand_ins(given: Iterable[str]) -> dict[str, str]:
-    """Each unit as the service reads it, with what takes its place in vocabularies, whose rows have to
-    stay."""
+    """Each unit as the service reads it, with the text that takes its row in vocabularies."""
     units = [read_id(Column("unit", "id"), unit) for unit in given]
     if not all(units):
         raise InputError("A unit cannot be empty.")
@@ -27,8 +26,7 @@ def stand_ins(given: Iterable[str]) -> dict[str, str]:
 class Units:
     stand_ins: dict[str, str]
     columns: Sequence[Column]
-    """The features whose values are units. In any other, the same text is something else: item 42 is not user
-    42."""
+    """The features whose values are units. Item 42 is not user 42."""
     elsewhere: set[str] = field(default_factory=set)
     """The other features in which the same text has been met."""
 

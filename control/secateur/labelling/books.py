@@ -1,5 +1,4 @@
-"""What has become of every impression that the service acknowledged, and the times for which records are
-missing."""
+"""What has become of every acknowledged impression, and the times for which records are missing."""
 
 from collections.abc import Mapping
 from typing import SupportsInt
@@ -21,8 +20,7 @@ SKEW_LIMIT, SKEW_TOLERANCE = 300.0, 600.0
 
 
 class Gap(msgspec.Struct):
-    """Records from this time are missing. A request that could have had a click among them is not
-    labelled."""
+    """Records are missing. A request that could have had a click among them is not labelled."""
 
     reason: str
     start: float

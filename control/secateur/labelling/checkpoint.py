@@ -56,8 +56,7 @@ class Cursor(msgspec.Struct):
 class Checkpoint(Progress):
     cursors: dict[str, Cursor] = {}
     pending: dict[str, int | None] = {}
-    """The keys of the segments that are still needed, with the impressions that wait in each if that is
-    known."""
+    """The keys of the segments that are still needed, with the impressions that wait in each, if known."""
     reread_from: float | None = None
     """Set in place of those two in format 1, or if the checkpoint was lost: no older segment is needed."""
     gaps: list[Gap] = []

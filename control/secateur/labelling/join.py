@@ -25,8 +25,7 @@ _FEEDBACK = pl.Schema(
 @dataclass(frozen=True)
 class Joined:
     requests: pl.DataFrame
-    """Those that can be labelled, in the order of time, with their `impressions`, `shown` rows and
-    `clicks`."""
+    """Those that can be labelled, oldest first, with their `impressions`, `shown` rows and `clicks`."""
     picks: pl.DataFrame
     """A row for each impression: `request`, a position in those, `row` and `clicked`."""
     seen: pl.DataFrame
@@ -133,8 +132,7 @@ class FeedbackJoin:
         return Joined(kept, picks, seen, accounted, ignored, answered.height, reused)
 
     def _first_of_each_id(self, answered: pl.DataFrame, window: float) -> tuple[pl.DataFrame, int]:
-        """Without retries, and with when each one's window `closes`. Also counts the requests with a reused
-        id."""
+        """Without retries, and with when each window `closes`. Also counts those with a reused id."""
         keys, oldest = answered["key"], answered.select(pl.min("time")).item() or 0.0
         earlier = self._seen.filter(_among(keys), pl.col("closes") >= oldest - self._memory)
         later = self._upcoming.filter(_among(keys))
@@ -153,8 +151,7 @@ class FeedbackJoin:
         return heads, answered.select(reused.sum()).item()
 
     def _consume(self, heads: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
-        """Take out the feedback within the requests' windows. Returns it, with the position of each one's
-        request."""
+        """Take out the feedback within the requests' windows, with the position of each one's request."""
         windows = heads.select("key", "closes", opens=pl.col("time") - SKEW_TOLERANCE).with_row_index("owner")
         matched = (
             self._feedback.with_row_index()

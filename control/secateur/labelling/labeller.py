@@ -96,8 +96,7 @@ class Labeller:
     def _account_for_missing(
         self, taken: Sequence[Taken], expected: Mapping[Segment, int | None], why: str
     ) -> None:
-        """For the impressions that these segments should have waiting and do not. `why` is for a readable
-        one."""
+        """For impressions that should be waiting and are not. `why` holds if the segment is readable."""
         waiting = self._join.waiting()
         for each in taken:
             for segment, number in each.numbers.items():
@@ -128,8 +127,7 @@ class Labeller:
                 return
 
     def _go_back_for(self, late: Lateness) -> None:
-        """Label again from before late records. If the journal no longer reaches back, leave that time
-        out."""
+        """Label again from before late records, or exclude that time if the journal has lost it."""
         state = self.state
         if late.since >= state.complete_until:
             return

@@ -124,8 +124,7 @@ def _lost_labels(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.reused_id_share > REUSED_ID_LIMIT:
         yield (
             f"{snapshot.reused_id_share:.0%} of recent requests share their `request_id` with a different "
-            "request, "
-            "and are not labelled. Send an id that is unique to each, or none."
+            "request, and are not labelled. Send an id that is unique to each, or none."
         )
     if snapshot.clock_skew > SKEW_LIMIT:
         yield f"The replicas' and the controller's clocks differ by at least {snapshot.clock_skew:,.0f} s."

@@ -93,8 +93,7 @@ def notes(snapshot: Snapshot) -> list[str]:
     if snapshot.journal_chance < 1:
         found.append(
             f"The journal keeps the requests of {snapshot.journal_chance * 100:.3g}% of the units, which "
-            "are weighted "
-            "to stand for all. serve.journal_sample and serve.journal_max_size set that share."
+            "are weighted to stand for all. serve.journal_sample and serve.journal_max_size set that share."
         )
     return found + ([describe_books(snapshot.books)] if snapshot.books.acknowledged else [])
 

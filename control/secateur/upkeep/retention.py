@@ -1,5 +1,4 @@
-"""Deleting old versions, refreshes, labelled rows and journal segments, and never one that a rollout or a
-rollback needs."""
+"""Deleting what is old, and never a version that a rollout or a rollback needs."""
 
 import re
 import time

@@ -13,8 +13,17 @@ from secateur_core.errors import DamagedFile, InputError, StoreError
 from secateur_core.features.schema import Schema
 from secateur_core.files import scratch_folder
 from secateur_core.home.formats import decode
-from secateur_core.home.manifest import FORMAT, MANIFEST, REPORT, SCHEMA, Description, Manifest, StoredFile
-from secateur_core.home.store import CLAIM, Store
+from secateur_core.home.manifest import (
+    FORMAT,
+    MANIFEST,
+    MODEL,
+    REPORT,
+    SCHEMA,
+    Description,
+    Manifest,
+    StoredFile,
+)
+from secateur_core.home.store import Store
 
 if TYPE_CHECKING:
     from secateur_core.logs.splits import Splits
@@ -36,8 +45,7 @@ class Registry:
 
     @property
     def tombstone(self) -> str:
-        """The key that tells a worker that the model was deleted on purpose, and that its store is not empty
-        by accident."""
+        """The key that tells workers that the model is gone on purpose."""
         return f"deleted/{self.name}"
 
     def key(self, version: str, file: str) -> str:
@@ -47,13 +55,16 @@ class Registry:
         folders = self.store.folders(f"{self.prefix}/versions")
         return sorted(int(folder[1:]) for folder in folders if _VERSION.fullmatch(folder))
 
-    def has_replaced(self, version: str, created: float) -> bool:
-        """Whether the model that had this version has been removed, so that the name is now another's."""
+    def has_replaced(self, known: Manifest) -> bool:
+        """Whether the model that had this version has been removed, and another has taken its name."""
         with suppress(DamagedFile):
-            if manifest := self.find(version):
-                return manifest.created != created
-        # The claim outlasts a version that has been cleaned up.
-        return self.store.get(self.key(version, CLAIM)) is None
+            if found := self.find(known.version):
+                return (found.created, found.files[MODEL]) != (known.created, known.files[MODEL])
+        # Numbers rise with time within one model.
+        first = next(iter(self.manifests()), None)
+        return bool(
+            first and first.created > known.created and int(first.version[1:]) < int(known.version[1:])
+        )
 
     def find(self, version: str) -> Manifest | None:
         document = self.store.get(self.key(version, MANIFEST))

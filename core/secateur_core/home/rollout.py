@@ -221,8 +221,7 @@ class RolloutLog:
             else:
                 raise InputError(
                     f"No revision of the rollout of {self.registry.name} can be read. Name the version to "
-                    "serve: "
-                    "`secateur rollout repair VERSION`."
+                    "serve: `secateur rollout repair VERSION`."
                 )
             # What was served in between is not known, so no experiment goes on from before.
             unknown = last.model_copy(update={"revision": lost, "salt": ""})

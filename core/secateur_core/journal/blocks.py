@@ -78,8 +78,7 @@ def as_array(count: int, records: bytes) -> bytes:
 
 
 def pack_columns(columns: Sequence[Any]) -> bytes:
-    """A column is an array with a value for each row. An array of one, or a bare value, is that of all
-    rows."""
+    """A column is an array with a value for each row. An array of one, or a bare value, is for all."""
     try:
         return encode(columns)
     except OverflowError:

@@ -159,8 +159,7 @@ def _texts(kinds: np.ndarray, numbers: np.ndarray, heap: np.ndarray) -> tuple[np
 
 
 class Cells:
-    """A table that is filled from records of `pack_columns`, and then read. A cell that none fills is
-    NULL."""
+    """A table that is filled from records of `pack_columns`, and then read. Cells begin as NULL."""
 
     def __init__(self, width: int, height: int) -> None:
         self.kinds = np.zeros((width, height), np.uint8)

@@ -113,8 +113,7 @@ def without(contents: Contents, positions: Collection[int], ids: Collection[str]
 
 
 class Sealer:
-    """Compresses values as they come, while they are in the CPU's cache, and without the interpreter's
-    lock."""
+    """Compresses values as they come, without the interpreter's lock, so that requests go on."""
 
     def __init__(self) -> None:
         self._stream = zstandard.ZstdCompressor(compression_params=_SETTINGS).compressobj()

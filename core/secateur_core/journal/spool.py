@@ -67,10 +67,10 @@ class Spool:
                 return
         self.release()
         # Recovery passes over hidden folders, so it cannot take this one before it is locked.
-        hidden = self.registry.store.make_folder(self.folder.with_name(f".{self.folder.name}"))
-        self._lock = lock_folder(hidden)
-        self._write_owner(hidden)
-        hidden.rename(self.folder)
+        folder = self.folder if self.folder.is_dir() else self.folder.with_name(f".{self.folder.name}")
+        self._lock = lock_folder(self.registry.store.make_folder(folder))
+        self._write_owner(folder)
+        folder.rename(self.folder)
 
     def release(self) -> None:
         if self._lock is not None:
@@ -154,11 +154,11 @@ def recover(registry: Registry) -> int:
 
 def _left_by_the_dead(folder: Path) -> Watermark | None:
     """Over NFS the lock on a folder is free to every machine but its owner's, so that is not proof enough."""
-    if _OWNER not in {path.name for path in folder.iterdir()}:
+    if all(path.suffix == SUFFIX and segment_at(path.name).is_format_1 for path in folder.iterdir()):
         return Watermark(0.0, format=1)
     try:
         owner = decode((folder / _OWNER).read_bytes(), _Owner, FORMAT, str(folder / _OWNER))
-    except DamagedFile:
+    except (DamagedFile, FileNotFoundError):
         return Watermark(0.0) if _is_stale(folder) else None
     here = owner.machine == this_machine()
     return owner.sealed if (here and not owner.process.is_running) or _is_stale(folder) else None
@@ -171,8 +171,7 @@ def _is_stale(folder: Path) -> bool:
 
 
 def unsealed(registry: Registry) -> Iterator[tuple[Segment, Contents, int]]:
-    """What waits on this machine, with its damaged bytes. A segment can come twice, or be in the store
-    too."""
+    """What waits on this machine, with its damaged bytes. A segment can come twice."""
     for path in spools_folder(registry).glob(f"*/*{OPEN_SUFFIX}"):
         with suppress(FileNotFoundError):
             batches, damaged = read_open(path.read_bytes())

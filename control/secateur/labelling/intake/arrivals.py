@@ -5,7 +5,6 @@ A writer's segments are numbered and its watermark counts them, so none of this 
 
 import math
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from secateur.labelling.books import SKEW_TOLERANCE, Gap, add_gap, count_into
@@ -65,8 +64,7 @@ class Arrivals:
 
     def look(self) -> Lateness:
         """Queue what is new. Call it once all of the last look has been read."""
-        # Read first: a writer that the listing misses has not started, so its records will be later than
-        # this.
+        # Read first: a writer that the listing misses has not started, so its records will be later.
         before, now, late = self._looked_at, self._registry.clock(), Lateness()
         marks, state = self._watermarks.read(), self._state
         changed = {name for name, mark in marks.items() if mark != self._marks.get(name)}
@@ -84,7 +82,8 @@ class Arrivals:
         for _, segment in queue:
             if segment.start < state.complete_until:
                 late.add(segment.start, segment.end)
-        if now < state.complete_until - _CLOCK_STEP_SECONDS:
+        # The labels are ahead of every clock if one was wrong for a moment.
+        if live and max(now, *live) < state.complete_until - _CLOCK_STEP_SECONDS:
             late.since = min(late.since, now)
         return late
 
@@ -92,12 +91,13 @@ class Arrivals:
         gap = Gap(reason, start, max(end, start), self._registry.clock(), writer)
         add_gap(self._state.gaps, gap, self._settings.attribution_window)
 
-    def _compare_clocks(self, changed: Iterable[str], before: float, now: float) -> None:
-        marks = [self._marks[name] for name in changed]
-        written = [mark.written for mark in marks if mark.written and not mark.closed]
-        if self.clocks.observe(written, before, now) > SKEW_TOLERANCE:
-            for time in written:
-                self._gap("clock", time - abs(now - before), time)
+    def _compare_clocks(self, changed: set[str], before: float, now: float) -> None:
+        cursors = self._state.cursors
+        live = {name: mark for name, mark in self._marks.items() if not (mark.closed or cursors[name].silent)}
+        written = {name: mark.written for name, mark in live.items() if name in changed and mark.written}
+        if self.clocks.observe(written, live, before, now) > SKEW_TOLERANCE:
+            for name, time in written.items():
+                self._gap("clock", time - abs(now - before) - live[name].period, time)
 
     def _watch_silence(self, changed: set[str], step: float, now: float, late: Lateness) -> set[str]:
         """Returns the writers that are no longer waited for from now on."""
@@ -120,8 +120,7 @@ class Arrivals:
         return fell_silent
 
     def _unheard(self, mark: Watermark, cursor: Cursor) -> Span:
-        """When a silent writer may have served: until its next watermark, or for as long as the store was
-        away."""
+        """When a silent writer may have served: for one more period, or all through an outage."""
         start, slack = max(mark.until, cursor.until), 2 * mark.period
         outages = (other.away for other in self._marks.values() if other.away)
         ends = [end for since, end in outages if since <= start + slack + SKEW_TOLERANCE]

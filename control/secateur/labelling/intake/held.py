@@ -1,5 +1,4 @@
-"""The segments whose requests wait for their window to close. Only their indexes are in memory,
-compressed."""
+"""The segments whose requests wait for their window to close. Only compressed indexes are in memory."""
 
 import itertools
 import math
@@ -17,8 +16,7 @@ from secateur_core.journal.segments import INDEX, VALUES, Segment, Unreadable, f
 
 BATCH_BYTES = 128 * 2**20
 _ROW_BYTES, _SHRINKAGE = 400, 4
-"""About what a request or an impression takes while its batch is labelled, and how far values are
-compressed."""
+"""About what a request or an impression takes in a batch, and how far values are compressed."""
 
 
 @dataclass
@@ -104,8 +102,7 @@ class HeldSegments:
         return {number: held.segment.key for number, held in self._held.items()}
 
     def release(self, until: float, with_feedback: Collection[int]) -> list[str]:
-        """Let go of the segments that have nothing left once all before `until` is labelled. Returns their
-        keys."""
+        """Let go of the segments that have nothing left from `until` on. Returns their keys."""
         done = [
             number for number, held in self._held.items() if held.last < until and number not in with_feedback
         ]
