@@ -46,7 +46,7 @@ LAYOUTS = {
     "1 row": (1, None),
 }
 """The rows in a request, and how many columns are in its context."""
-SHOWN, ROUNDS = 10, 8
+SHOWN, ROUNDS = 10, 6
 
 
 def draw_bodies(log: pl.DataFrame, layout: str, count: int, seed: int) -> list[bytes]:
