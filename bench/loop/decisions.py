@@ -26,6 +26,7 @@ from secateur.rollouts import transitions
 from secateur.rollouts.policy import carry_out, decide
 from secateur_core.home.rollout import BUCKETS, split
 from secateur_core.quality.metrics import auc, relative_loss
+from secateur_core.quality.outcomes import Outcomes
 from secateur_core.settings.loop import DAY, HOUR, LoopSettings
 
 BUDGET = 0.001
@@ -143,7 +144,7 @@ def simulate(candidate: Candidate, seed: int) -> Run:
             for arm, (hashes, labels, old_scores, new_scores) in arms.items():
                 groups, weights = (hashes % GROUPS).astype(np.intp), np.ones(len(labels))
                 for scorer, other, scores in ((OLD, NEW, old_scores), (NEW, OLD, new_scores)):
-                    tally = Tally.of(labels, scores, weights, groups)
+                    tally = Tally.of(Outcomes(labels, weights), scores, groups)
                     for beside in (other, scorer) if scorer == arm else (other,):
                         cell = Cell(revision, arm, scorer, beside)
                         tallies[cell] = tallies[cell] + tally if cell in tallies else tally

@@ -31,6 +31,7 @@ from secateur_compress.learning.schemas import fit_schema
 from secateur_core.logs.splits import LABEL, TIME, WEIGHT
 from secateur_core.quality.levels import shift_to_mean
 from secateur_core.quality.metrics import expected_auc, logits_of
+from secateur_core.quality.outcomes import Outcomes
 from secateur_core.settings.loop import DAY, LoopSettings
 
 ROWS_A_DAY, LOOKS_A_DAY, TRAINING_DAYS = 550, 4, 60
@@ -98,7 +99,11 @@ class Site:
 
 def _summary(rows: pl.DataFrame) -> Summary:
     def tally(name: str) -> Tally:
-        return Tally.of(*(rows[column].to_numpy() for column in (LABEL, name, WEIGHT, "group")))
+        return Tally.of(
+            Outcomes(rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy()),
+            rows[name].to_numpy(),
+            rows["group"].to_numpy(),
+        )
 
     own, tallies = tally(VERSION), {}
     for other in (VERSION, PARENT, up_to_date(VERSION)):

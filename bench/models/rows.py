@@ -13,8 +13,8 @@ from torch import nn
 
 import secateur
 from bench.models import cifar, parents, resnet, vit
+from secateur_compress.gate.verdicts import judge
 from secateur_compress.pipeline.export import export_onnx, write_sample
-from secateur_compress.pipeline.gate import judge
 from secateur_compress.pipeline.latency import measure
 from secateur_core.home.manifest import MODEL
 from secateur_core.quality.metrics import mean_estimate

@@ -18,13 +18,14 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from secateur_compress.gate.exams import HeldOut
+from secateur_compress.gate.verdicts import judge_ranking
 from secateur_compress.learning.network import Layout, Network, Scores
-from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.learning.rows import Shards
 from secateur_compress.parents.built_in.first_order import one_hot
 from secateur_compress.parents.built_in.models import Dense
 from secateur_compress.parents.built_in.training import Regimen, train_network
 from secateur_compress.pipeline.export import export_onnx
-from secateur_compress.pipeline.gate import judge_ranking
 from secateur_compress.pipeline.latency import read_sample
 from secateur_compress.recipes.compact.form import Compact
 from secateur_compress.recipes.compact.lowering import lower

@@ -1,6 +1,6 @@
 """The jobs that add versions to a registry, for any parent and either recipe. None touches a rollout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from secateur_compress.pipeline.subject import Outcome
 from secateur_compress.recipes.choice import prepare
 from secateur_compress.recipes.prune.compare import Comparison, compare
 from secateur_compress.report import write_report
+from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import MODEL, REPORT, SCHEMA, WEIGHTS, Description, Manifest
 from secateur_core.home.registry import Registry
@@ -49,16 +50,33 @@ def register_parent(registry: Registry, parent: Description, folder: Path) -> Ma
 def search(
     parent: Parent,
     settings: Settings,
-    root: Path,
+    make_root: Callable[[], Path],
     start_rate: float | None = None,
     max_rate: float | None = None,
 ) -> Iterator[Outcome]:
-    """Compress a parent. The outcome's files lie below `root` until the block ends."""
+    """Compress a parent. The outcome's files lie below the root until the block ends."""
+    settings = with_target(settings, parent.description)
     subject, notes = prepare(parent, settings)
-    with stages.resumable(root, subject) as workdir:
+    max_rate = 0.0 if parent.chance_fault else max_rate
+    with stages.resumable(make_root(), subject) as workdir:
         outcome = subject.explained(stages.run(subject, workdir, start_rate, max_rate))
         caveats = parent.caveats(pruned=outcome.point.certified and outcome.point.rate > 0)
-        yield replace(outcome, notes=(*notes, *outcome.notes, *caveats))
+        outcome = replace(outcome, notes=(*notes, *outcome.notes, *caveats))
+        yield outcome.refused(parent.chance_fault) if parent.chance_fault else outcome
+
+
+def _scratch_of(registry: Registry) -> Callable[[], Path]:
+    return lambda: registry.store.make_folder(registry.store.scratch)
+
+
+def with_target(settings: Settings, parent: Description) -> Settings:
+    """A task names its own metric."""
+    asked = settings.compress
+    if parent.kind != "ranker" and (asked.metric or asked.slice):
+        raise InputError("compress.metric and compress.slice are for rankers. Give the task its metric.")
+    return settings.model_copy(
+        update={"compress": asked.model_copy(update={"metric": asked.metric or parent.target.metric})}
+    )
 
 
 def compress(
@@ -73,22 +91,20 @@ def compress(
     """Search and gate on `splits`, or on the rows stored with the parent."""
     with scratch_folder() as folder:
         opened = open_parent(registry, parent, settings, folder, splits)
-        with search(
-            opened, settings, registry.store.make_folder(registry.store.scratch), start_rate, max_rate
-        ) as outcome:
+        with search(opened, settings, _scratch_of(registry), start_rate, max_rate) as outcome:
             seen = trained_on(splits, parent) if splits else parent.trained_on
             return register_child(registry, parent.model_copy(update={"trained_on": seen}), outcome)
 
 
 def compress_outside_parent(registry: Registry, parent: Parent, settings: Settings) -> Manifest:
     """The parent is registered last, so that one which fails when it is asked leaves nothing behind."""
-    with search(parent, settings, registry.store.make_folder(registry.store.scratch)) as outcome:
+    with search(parent, settings, _scratch_of(registry)) as outcome:
         return register_child(registry, register_parent(registry, parent.description, parent.folder), outcome)
 
 
 def compare_criteria(registry: Registry, parent: Manifest, settings: Settings) -> Comparison:
     with scratch_folder() as folder:
-        return compare(open_parent(registry, parent, settings, folder), settings)
+        return compare(open_parent(registry, parent, settings, folder), with_target(settings, parent))
 
 
 def register_child(registry: Registry, parent: Manifest, outcome: Outcome) -> Manifest:
@@ -99,6 +115,7 @@ def register_child(registry: Registry, parent: Manifest, outcome: Outcome) -> Ma
     changes = {
         "parent": parent.version,
         "recipe": outcome.recipe,
+        "target": outcome.target,
         "test": point.gate.candidate,
         "figures": point.figures,
         "rate": point.rate,

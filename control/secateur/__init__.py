@@ -8,7 +8,7 @@ from secateur_core.errors import InputError, SecateurError
 
 if TYPE_CHECKING:
     from secateur.api import Feature, Result, Task, compare, compress, load, save
-    from secateur.scorer import Scorer
+    from secateur.scoring.scorer import Scorer
 
 __all__ = [
     "Feature",
@@ -28,4 +28,4 @@ def __getattr__(name: str) -> Any:
     """The Python interface needs torch, which neither the command line nor `Scorer` should wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'secateur' has no attribute {name!r}")
-    return getattr(import_module("secateur.scorer" if name == "Scorer" else "secateur.api"), name)
+    return getattr(import_module("secateur.scoring.scorer" if name == "Scorer" else "secateur.api"), name)

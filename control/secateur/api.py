@@ -31,7 +31,7 @@ from secateur_core.home.manifest import MODEL, REPORT, WEIGHTS, Description, Man
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
 from secateur_core.home.store import Store
-from secateur_core.logs.table import Source
+from secateur_core.logs.files.table import Source
 from secateur_core.settings import Settings, load_settings
 from secateur_core.settings.compression import CompressSettings, TrainSettings
 from secateur_core.settings.data import DataSettings
@@ -119,9 +119,11 @@ def compress(
     own: nn.Module | None = None
     with scratch_folder() as scratch, scratch_folder() as folder:
         if _is_log(model):
-            if train is not None or schema is not None or metric not in ("accuracy", "auc"):
-                raise InputError("A log takes no train loader, metric or schema. Name its label with label=.")
-            settings = _settings(options, _LOG_OPTIONS)
+            if train is not None or schema is not None or callable(metric):
+                raise InputError(
+                    "A log takes no train loader, metric function or schema. Name its label with label=."
+                )
+            settings = _settings(options | {"metric": None if metric == "accuracy" else metric}, _LOG_OPTIONS)
             held_out = (None if each is None else _source(each) for each in (valid, test))
             dense = _parent_of(
                 LogFiles(_source(model), next(held_out), next(held_out), settings, scratch), parent, folder
@@ -134,8 +136,9 @@ def compress(
                 _settings(options, _MODULE_OPTIONS),
             )
             dense, own = new_module_parent(task, folder, settings.train.seed), unwrapped(task.model)
-        root = Path(out).resolve() if out else Store(settings.home).scratch / "results"
-        with jobs.search(dense, settings, root) as outcome:
+        store = None if out else Store(settings.home)
+        root = store.scratch / "results" if store else Path(out or "").resolve()
+        with jobs.search(dense, settings, lambda: store.make_folder(root) if store else root) as outcome:
             kept = Path(tempfile.mkdtemp(prefix="result-", dir=root))
             shutil.copytree(dense.folder, kept / "parent")
             outcome = replace(outcome, folder=outcome.folder.rename(kept / "compressed"))
@@ -162,7 +165,8 @@ def compare(task: Task, **options: Any) -> comparing.Comparison:
     """Run every criterion of a method at one rate, on the validation rows."""
     settings = _settings(options, _MODULE_OPTIONS)
     with scratch_folder() as folder:
-        return comparing.compare(new_module_parent(task, folder, settings.train.seed), settings)
+        parent = new_module_parent(task, folder, settings.train.seed)
+        return comparing.compare(parent, jobs.with_target(settings, parent.description))
 
 
 def _is_log(given: object) -> bool:
@@ -212,7 +216,7 @@ def _settings(options: dict[str, Any], sections: Mapping[str, set[str]]) -> Sett
         raise InputError(f"There is no option {unknown[0]!r}. The options are: {', '.join(known)}.")
     if options.get("device") is not None:
         options["device"] = str(options["device"])
-    for name in ("drop", "keep", "protect"):
+    for name in ("drop", "keep", "protect", "slice"):
         if isinstance(options.get(name), str):
             options[name] = [options[name]]
     return load_settings(

@@ -11,9 +11,11 @@ from secateur_service.inference_protocol import PortMetadata, model_metadata
 from secateur_service.loaded import Ranker
 
 
-class ColumnDescription(Struct):
+class ColumnDescription(Struct, omit_defaults=True):
     name: str
     kind: ColumnKind
+    width: int = 1
+    """The length of a vector."""
 
 
 class ModelDescription(Struct):
@@ -35,7 +37,9 @@ _LARGEST_EXAMPLE = 4096
 
 def describe(deployment: Deployment) -> ModelDescription:
     name, rollout = deployment.name, deployment.rollout
-    columns = [ColumnDescription(column.name, column.kind) for column in deployment.reader.columns]
+    columns = [
+        ColumnDescription(column.name, column.kind, column.width) for column in deployment.reader.columns
+    ]
     return ModelDescription(name, rollout.revision, rollout.shares, columns, _examples(deployment))
 
 
@@ -60,7 +64,7 @@ def _examples(deployment: Deployment) -> dict[str, Any]:
     return {
         "/v1/predict": head | {"rows": rows[:1]},
         "/v1/rank": head | ranked | {"top_k": 1},
-        infer: _infer_body(ports, [[len(rows)]] * len(ports), list(items.values())),
+        infer: _infer_body(ports, [[len(rows), *port.shape[1:]] for port in ports], list(items.values())),
     }
 
 

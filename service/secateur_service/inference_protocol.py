@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from secateur_core.errors import InputError
-from secateur_core.features.schema import SCORE
+from secateur_core.features.schema import SCORE, Column
 from secateur_core.features.values import LARGEST
 from secateur_service import tensors, wire
 from secateur_service.deployment import Deployment
@@ -50,11 +50,14 @@ def served_version(deployment: Deployment, version: str | None) -> Loaded:
 def _ports(deployment: Deployment, loaded: Loaded) -> tuple[Sequence[Port], Sequence[Port]]:
     if isinstance(loaded, TensorModel):
         return loaded.inputs, loaded.outputs
-    inputs = {
-        column.name: Port(column.name, np.dtype(float if column.kind == "quantity" else object), (-1,))
-        for column in deployment.reader.columns
-    }
+    inputs = {column.name: _port_of(column) for column in deployment.reader.columns}
     return list(inputs.values()), [Port(SCORE, np.dtype(np.float32), (-1,))]
+
+
+def _port_of(column: Column) -> Port:
+    if column.kind == "vector":
+        return Port(column.name, np.dtype(np.float32), (-1, column.width))
+    return Port(column.name, np.dtype(float if column.kind == "quantity" else object), (-1,))
 
 
 def model_metadata(deployment: Deployment, version: str | None = None) -> ModelMetadata:
@@ -90,7 +93,7 @@ class Inference:
             _check_inputs(self._loaded.inputs, arrays)
             job = new_job(deployment, routed, "infer", "tensors", arrays, size, (), b"", started)
         else:
-            kept = _as_rank_body(arrays, size)
+            kept = _as_rank_body(arrays, size, deployment.reader.columns)
             _, batch, raw = deployment.reader.read_rank(kept)
             job = new_job(deployment, routed, "infer", "items", batch, batch.size, raw, kept, started)
         if self._pinned:
@@ -137,20 +140,24 @@ def _check_inputs(ports: Sequence[Port], arrays: Mapping[str, np.ndarray]) -> No
             raise InputError(f"The input {port.name!r} holds a value that is not finite.")
 
 
-def _as_rank_body(arrays: Mapping[str, np.ndarray], size: int) -> bytes:
+def _as_rank_body(arrays: Mapping[str, np.ndarray], size: int, columns: Sequence[Column]) -> bytes:
     """The columns as /v1/rank takes them, so that one reader checks them and the journal has one form."""
     context, items = {}, {}
+    widths = {column.name: column.width for column in columns if column.kind == "vector"}
     for name, array in arrays.items():
-        if array.size != (len(array) if array.ndim else 1):
-            raise InputError(f"The input {name[:80]!r} has to have the shape [rows] or [rows, 1].")
+        rows = len(array) if array.ndim else 1
+        if array.size != rows * widths.get(name, 1):
+            shapes = f"[rows, {widths[name]}]" if name in widths else "[rows] or [rows, 1]"
+            raise InputError(f"The input {name[:80]!r} has to have the shape {shapes}.")
         if array.dtype.kind == "f":
             # JSON has no infinity. NaN becomes null.
             with np.errstate(invalid="ignore"):
                 array = np.nan_to_num(array.astype(float), nan=np.nan, posinf=LARGEST, neginf=-LARGEST)
-        if array.size == 1 < size:
-            context[name] = array.item()
+        values = array.reshape((rows, widths[name]) if name in widths else rows).tolist()
+        if rows == 1 < size:
+            context[name] = values[0]
         else:
-            items[name] = array.ravel().tolist()
+            items[name] = values
     if not items:
         raise InputError("The request has no inputs.")
     return msgspec.json.encode({"context": context, "items": items})

@@ -32,7 +32,7 @@ class JournaledColumns:
         needed = [column.name for column in columns]
         self._listed = [name for name in dict.fromkeys(listed) if name not in needed]
         self.names = encode([*needed, *self._listed])
-        self._flat = not self._listed and all(column.kind != "list" for column in columns)
+        self._flat = not self._listed and all(column.kind not in ("list", "vector") for column in columns)
 
     def pack(self, layout: Layout, raw: Sequence[Any], body: bytes) -> bytes:
         """`raw` has the values as they were sent: a tuple for each row, or a sequence for each column."""

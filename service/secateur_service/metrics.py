@@ -40,6 +40,7 @@ class Metrics:
         self.refusals = counter("refusals", "Responses with a status of 400 or more.", ["status"])
         self.feedback = counter("feedback", "Feedback acknowledged.", model)
         self.shown = counter("feedback_shown", "Rows that acknowledged feedback lists as shown.", model)
+        self.cut_lists = counter("cut_lists", "Lists that were too long, and lost their oldest ids.", feature)
         self.unseen = counter("unseen_values", "Ids outside a version's vocabulary.", feature)
         self.nulls = counter("null_values", "Missing values.", feature)
 
@@ -106,13 +107,20 @@ class VersionMeters:
 
 
 class MissTally:
-    """Counts unseen and missing values for many requests at once, which costs little more than for one."""
+    """Counts unseen and missing values for many requests at once, which costs little more than for one.
+
+    A vector is counted by its first value.
+    """
 
     def __init__(self, metrics: Metrics, model: str, version: str, encoder: Encoder) -> None:
         self._encoder = encoder
+        counters = metrics.unseen, metrics.nulls, metrics.cut_lists
         self._series = {
-            name: (metrics.unseen.labels(model, version, name), metrics.nulls.labels(model, version, name))
-            for name in (field.name for field in encoder.schema.fields)
+            field.name: [
+                each.labels(model, version, field.name) for each in counters[: 2 + (field.kind == "list")]
+            ]
+            for field in encoder.schema.fields
+            if not field.part
         }
         self._lock = threading.Lock()
         self._held: list[np.ndarray] = []
@@ -130,6 +138,6 @@ class MissTally:
             held, self._held, self._size = self._held, [], 0
         if held:
             for name, counts in self._encoder.count_misses(np.concatenate(held, axis=1)).items():
-                for series, count in zip(self._series[name], counts, strict=True):
+                for series, count in zip(self._series.get(name, ()), counts, strict=False):
                     if count:
                         series.inc(count)

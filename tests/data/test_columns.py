@@ -128,7 +128,7 @@ def test_a_rare_click_in_a_log_sorted_by_label_reaches_every_split(days, tmp_pat
 
 def test_a_random_split_follows_the_seed_and_is_capped(tmp_path, monkeypatch):
     monkeypatch.setattr("secateur_core.logs.splitting.MOST_HELD_OUT", 150)
-    monkeypatch.setattr("secateur_core.logs.table.BATCH_ROWS", 700)
+    monkeypatch.setattr("secateur_core.logs.files.table.BATCH_ROWS", 700)
     path = table(tmp_path, ".parquet", x=np.arange(3000) + 0.5)
     first, again, other = (
         load_splits(path, DataSettings(label="click"), tmp_path / "w", seed=s) for s in (1, 1, 2)

@@ -33,8 +33,8 @@ def secateur(*arguments):
 
 
 def test_score_keeps_the_order_and_agrees_with_requests(registry, monkeypatch):
-    monkeypatch.setattr("secateur.scoring._SLICE_ROWS", 7)
-    monkeypatch.setattr("secateur_core.logs.text._BLOCK_BYTES", 500)
+    monkeypatch.setattr("secateur.scoring.table._SLICE_ROWS", 7)
+    monkeypatch.setattr("secateur_core.logs.files.text.BLOCK_BYTES", 500)
     rows = [{"user": f"u{n % 70}", "item": n % 120, "price": n / 9 if n % 5 else None} for n in range(300)]
     pl.DataFrame(rows).rename({"user": "User "}).with_columns(note=1).write_csv("rows.csv")
     assert secateur("score", "rows.csv", "--out", "out.csv", "--json")["rows"] == 300

@@ -144,7 +144,7 @@ def test_a_folder_or_glob_of_unlike_files(data, clean, tmp_path):
 
 
 def test_quoted_separators_and_newlines_survive_the_end_of_a_block(tmp_path, monkeypatch):
-    monkeypatch.setattr("secateur_core.logs.text._BLOCK_BYTES", 97)
+    monkeypatch.setattr("secateur_core.logs.files.text.BLOCK_BYTES", 97)
     rows = respell(ROWS[:300], "user", lambda cell: f'"{cell},\n""x""\n"')
     users = all_rows(load(write(tmp_path / "log.csv", as_text(rows))))["user"]
     assert users.to_list() == [f'{row[2]},\n"x"\n' for row in ROWS[:300]]

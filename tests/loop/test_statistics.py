@@ -9,6 +9,7 @@ from secateur.monitoring.comparison import KEPT_UNITS, sample_ratio_mismatch, sm
 from secateur.monitoring.intervals import in_blocks, multiplier, one_look
 from secateur.monitoring.tally import GROUPS, Tally
 from secateur_core.quality.metrics import auc_estimate, mean_estimate, standard_error
+from secateur_core.quality.outcomes import Outcomes
 
 
 def test_a_bound_holds_at_every_look_where_a_fixed_one_does_not():
@@ -23,7 +24,7 @@ def test_a_tally_gives_the_exact_figures_and_the_clustered_error():
     random = np.random.default_rng(0)
     scores, weights = random.uniform(0.05, 0.6, 5_000), random.integers(1, 4, 5_000).astype(float)
     labels, groups = (random.random(5_000) < scores).astype(np.int8), random.integers(GROUPS, size=5_000)
-    tally = Tally.of(labels, scores, weights, groups)
+    tally = Tally.of(Outcomes(labels, weights), scores, groups)
     assert tally.auc().value == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
     assert tally.log_loss().value == pytest.approx(log_loss(labels, scores, sample_weight=weights))
     clustered = standard_error(auc_estimate(labels, scores, weights), groups)[0]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from secateur_compress.pipeline.gate import judge
+from secateur_compress.gate.verdicts import judge
 from secateur_compress.pipeline.subject import Layer, Outcome, Recovery, Trial
 from secateur_compress.report import write_report
 from secateur_compress.report.knee import knee, monotone_curve
-from secateur_core.home.manifest import Figures, Point
+from secateur_core.home.manifest import Target, Figures, Point
 from secateur_core.quality.metrics import mean_estimate
 
 HOSTILE = "<script>document.title='x'</script>$\\frac$\""
@@ -46,6 +46,7 @@ def outcome_with(losses):
     return Outcome(
         Path(),
         "prune",
+        Target(),
         parent,
         layers,
         sensitivity,

@@ -17,8 +17,8 @@ import secateur
 from secateur import InputError, SecateurError
 from secateur_compress.pipeline.latency import read_sample
 from secateur_core.features.conform import as_polars
+from secateur_core.logs.files.table import Table
 from secateur_core.logs.raw import raw_types
-from secateur_core.logs.table import Table
 from tests.parents import theirs
 
 

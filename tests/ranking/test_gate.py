@@ -5,8 +5,11 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr, ndtri
 from sklearn import metrics
 
-from secateur_compress.pipeline.gate import Outcomes, advice, foresee_ranking, judge_ranking
+from secateur_compress.gate.advice import advice
+from secateur_compress.gate.outlook import foresee_ranking
+from secateur_compress.gate.verdicts import judge_ranking
 from secateur_core.quality import metrics as quality
+from secateur_core.quality.outcomes import Outcomes
 
 BUDGET, ROWS, CLICK_RATE, SEPARATION = 0.001, 10_000, 0.3, 1.8
 
@@ -97,7 +100,8 @@ def test_the_chance_of_passing_is_foreseen_whichever_check_binds(blur, shift, bu
         labels = random.random(4000) < expit(logits)
         return Outcomes(labels), expit(logits), expit(logits + shift + random.normal(0, blur, 4000))
 
-    foreseen = np.array([foresee_ranking(*draw(), budget, 4000) for _ in range(150)])
+    trials = [draw() for _ in range(150)]
+    foreseen = np.array([foresee_ranking(*each, judge_ranking(*each, budget), 4000) for each in trials])
     passed = np.mean([judge_ranking(*draw(), budget).passed for _ in range(150)])
     assert 0.1 < passed < 0.9
     assert foreseen.mean() == pytest.approx(passed, abs=0.2)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
+from secateur_compress.gate.outlook import SURE
 from secateur_compress.pipeline import stages
 from secateur_compress.pipeline.allocation import Allocator
 from secateur_compress.pipeline.finalists import WORTH_A_TRY, ladder
-from secateur_compress.pipeline.gate import SURE
 from secateur_compress.pipeline.subject import SCAN_RATES, Layer, Recovery
 from secateur_core.errors import InputError
 from secateur_core.home.manifest import Figures, Verdict

@@ -12,7 +12,6 @@ from scipy.special import expit
 
 from secateur_compress.learning.network import Layout, Shape
 from secateur_compress.parents.parent import MADE_UP_ID
-from secateur_compress.pipeline.gate import Outcomes
 from secateur_compress.recipes.compact.descent import Examples, Moments, descend
 from secateur_compress.recipes.compact.distillation import dense_weights, flattened
 from secateur_compress.recipes.compact.form import Compact
@@ -22,6 +21,7 @@ from secateur_core.console import progress
 from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.logs.raw import raw_name
 from secateur_core.logs.splits import LOGGED
+from secateur_core.quality.outcomes import Outcomes
 from secateur_core.threads import side_by_side
 from tests.ranking.test_networks import IDS, LAYOUT, SCHEMA
 

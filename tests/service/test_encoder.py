@@ -119,13 +119,13 @@ def test_a_row_gets_the_table_rows_that_the_schema_describes():
 def test_unseen_and_missing_values_are_counted_by_field():
     rows = [ROW, ROW | {"user": None, "tags": "", "price": None, "when": None}, ROW | {"user": "new"}]
     assert ENCODER.count_misses(ENCODER.encode_batch(batch_of_rows(SCHEMA.columns, rows)).codes) == {
-        "price": (0, 1),
-        "user": (1, 1),
-        "tags": (2, 1),
-        "when (hour)": (0, 1),
-        "when (weekday)": (0, 1),
-        "item": (3, 0),
-        "count": (0, 3),
+        "price": (0, 1, 0),
+        "user": (1, 1, 0),
+        "tags": (2, 1, 0),
+        "when (hour)": (0, 1, 0),
+        "when (weekday)": (0, 1, 0),
+        "item": (3, 0, 0),
+        "count": (0, 3, 0),
     }
 
 

@@ -69,7 +69,7 @@ def test_any_tensor_is_read_in_its_shape_or_refused(datatype, shape, data, value
         found = read([tensor], data)
         assert (list(found["x"].shape), found["x"].dtype) == (shape, DTYPES[datatype])
         assert values is not None or slip == 0
-        json.loads(_as_rank_body(found, 1))
+        json.loads(_as_rank_body(found, 1, ()))
 
 
 @pytest.mark.parametrize("length", [b"-1", b"x", b"", b"999", b"9" * 5000])

@@ -1,35 +1,18 @@
 """Encoded rows for training: shuffled shards on disk, so that memory does not grow with the log."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from secateur_compress.pipeline.gate import Outcomes
 from secateur_core.errors import InputError
 from secateur_core.features.encoder import Encoder
-from secateur_core.features.schema import IDS, Schema
-from secateur_core.logs.splits import LABEL, WEIGHT, unit_codes
+from secateur_core.features.schema import IDS, Schema, row_values
+from secateur_core.logs.splits import LABEL, POSITION, WEIGHT
 
 _SHARD_BYTES = 64 << 20
-_READ_ROWS = 250_000
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """A validation or test split, as raw rows."""
-
-    frame: pl.DataFrame
-    outcomes: Outcomes
-
-    @staticmethod
-    def collect(rows: pl.LazyFrame, name: str) -> "HeldOut":
-        frame = rows.collect()
-        if frame.filter(pl.col(WEIGHT) > 0)[LABEL].n_unique() < 2:
-            raise InputError(f"The {name} rows need both clicks and non-clicks. Give a longer log.")
-        return HeldOut(frame, Outcomes(frame[LABEL].to_numpy(), frame[WEIGHT].to_numpy(), unit_codes(frame)))
+_READ_ROWS, _READ_VALUES = 250_000, 30_000_000
 
 
 class Shards:
@@ -37,7 +20,8 @@ class Shards:
 
     def __init__(self, rows: pl.LazyFrame, schema: Schema, folder: Path, random: np.random.Generator) -> None:
         slots = sum(field.width for field in schema.fields)
-        self._record = np.dtype([("ids", np.int32, (slots,)), ("label", np.float32), ("weight", np.float32)])
+        about = [("label", np.float32), ("weight", np.float32), ("position", np.int32)]
+        self._record = np.dtype([("ids", np.int32, (slots,)), *about])
         weights = pl.col(WEIGHT).cast(float)
         totals = rows.select(pl.len(), clicks=(pl.col(LABEL) * weights).sum(), weight=weights.sum())
         self.rows, clicks, weight = totals.collect(engine="streaming").row(0)
@@ -50,11 +34,14 @@ class Shards:
             folder / f"{shard}.rows" for shard in range(1 + self.rows * self._record.itemsize // _SHARD_BYTES)
         ]
         encoder = Encoder(schema)
-        for frame in rows.collect_batches(chunk_size=_READ_ROWS):
+        for frame in rows.collect_batches(
+            chunk_size=min(_READ_ROWS, _READ_VALUES // row_values(schema.columns))
+        ):
             records = np.empty(len(frame), self._record)
             records["ids"] = encoder.encode_frame(frame)[IDS]
             records["label"] = frame[LABEL].to_numpy()
             records["weight"] = frame[WEIGHT].to_numpy() * (self.rows / weight)
+            records["position"] = frame.get_column(POSITION, default=pl.Series([-1])).fill_null(-1).to_numpy()
             self.counts += np.bincount(records["ids"].ravel(), minlength=len(self.counts))
             dealt = random.integers(len(self._paths), size=len(records))
             for shard, path in enumerate(self._paths):
@@ -62,7 +49,7 @@ class Shards:
                     file.write(records[dealt == shard].data)
 
     def shuffled(self, random: np.random.Generator) -> Iterator[np.ndarray]:
-        """One pass, a shard at a time: records with `ids`, `label` and `weight` (whose mean is 1)."""
+        """One pass, by shards: records with `ids`, `label`, `position` and `weight` (whose mean is 1)."""
         for shard in random.permutation(len(self._paths)):
             records = np.fromfile(self._paths[shard], self._record)
             yield records.take(random.permutation(len(records)))

@@ -8,16 +8,17 @@ import numpy as np
 import onnx
 import polars as pl
 
+from secateur_compress.gate.exams import HeldOut
+from secateur_compress.gate.verdicts import chance_fault, figures_of
 from secateur_compress.learning.cores import by_slices
 from secateur_compress.learning.network import Encoded
-from secateur_compress.learning.rows import HeldOut
 from secateur_compress.pipeline.latency import measure
 from secateur_core.features.schema import Schema
 from secateur_core.features.scorer import Scorer
-from secateur_core.home.manifest import MODEL, Description, TrainedOn
+from secateur_core.home.manifest import MODEL, Description, Target, TrainedOn
 from secateur_core.logs.raw import without_raw
 from secateur_core.logs.splits import TIME, Splits
-from secateur_core.quality.metrics import auc, log_loss
+from secateur_core.quality.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from secateur_compress.parents.module.problem import Problem
@@ -57,6 +58,28 @@ class Parent:
         """A probability for each row, or NaN for a made-up one on which the parent has no opinion."""
         return by_slices(self.scorer.score_frame, rows)
 
+    @cached_property
+    def _held_out(self) -> dict[str, tuple[HeldOut, np.ndarray]]:
+        named = {"validation": self.splits.valid, "test": self.splits.test}
+        held = {name: HeldOut.collect(rows, name, self.splits.roles) for name, rows in named.items()}
+        return {name: (each, self.scores(each.frame)) for name, each in held.items()}
+
+    def exams(self, target: Target) -> list[tuple[HeldOut, np.ndarray]]:
+        """The validation and the test rows as the gate takes them, each with the parent's scores."""
+        return [
+            (held.for_the_gate(self.splits, target, self.scorer.encoder), scores)
+            for held, scores in self._held_out.values()
+        ]
+
+    @cached_property
+    def chance_fault(self) -> str | None:
+        """Why a ranker is not worth serving, if it is not."""
+        if not self.is_ranker:
+            return None
+        held, scores = zip(*self._held_out.values(), strict=True)
+        rows = pl.concat(each.frame for each in held)
+        return chance_fault(Outcomes.of(rows, self.splits.roles), np.concatenate(scores))
+
     def known_features(self) -> Schema | None:
         """The ids and buckets that the parent tells apart, if it says."""
         return self.scorer.schema
@@ -90,16 +113,21 @@ class Parent:
     def describe(self, **facts: object) -> None:
         """Measure a new ranker, and store its rows with it. `facts` are the rest of its description."""
         self.splits.changed(without_raw).write(self.folder)
-        test = HeldOut.collect(self.splits.test, "test")
-        columns = test.outcomes.labels, self.scores(test.frame), test.outcomes.weights
+        test, scores = self._held_out["test"]
+        figures = figures_of(test.outcomes, scores)
+        del figures["mean_score"]
         measured = {
             "kind": "ranker",
             "roles": self.splits.roles,
             "trained_on": trained_on(self.splits),
-            "test": {"auc": auc(*columns), "log_loss": log_loss(*columns)},
+            "test": figures,
             "figures": measure(self.folder),
         }
         self.description = Description.model_validate(measured | facts)
+        if self.chance_fault:
+            self.description = self.description.model_copy(
+                update={"notes": (self.chance_fault, *self.description.notes)}
+            )
 
 
 def trained_on(splits: Splits, ancestor: Description | None = None) -> TrainedOn:

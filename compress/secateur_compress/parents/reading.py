@@ -10,11 +10,11 @@ import numpy as np
 
 from secateur_core.errors import InputError
 from secateur_core.features.schema import ColumnKind
+from secateur_core.logs.files.table import Source, Table
 from secateur_core.logs.log import open_labelled
 from secateur_core.logs.raw import RawTypes, raw_types
 from secateur_core.logs.splits import Splits
 from secateur_core.logs.splitting import load_splits
-from secateur_core.logs.table import Source, Table
 from secateur_core.settings import Settings
 
 _ROUNDING = 1e-6
@@ -62,6 +62,7 @@ class LogFiles:
             seed=self.settings.train.seed,
             needed=needed,
             carried=carried,
+            slices=self.settings.compress.slice,
         )
 
 

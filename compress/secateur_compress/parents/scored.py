@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from secateur_compress.learning.rows import HeldOut
+from secateur_compress.gate.exams import HeldOut
 from secateur_compress.parents.built_in.parent import BuiltInParent, write_dense
 from secateur_compress.parents.built_in.training import Regimen
 from secateur_compress.parents.parent import MADE_UP_ID
@@ -24,8 +24,7 @@ from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
 from secateur_core.logs.log import write_parts
 from secateur_core.logs.raw import raw_columns, raw_name
-from secateur_core.logs.splits import LABEL, LOGGED, SPLIT_NAMES, Splits
-from secateur_core.quality.metrics import auc
+from secateur_core.logs.splits import LABEL, LOGGED, POSITION, SPLIT_NAMES, Splits
 from secateur_core.settings import Settings
 
 Function = Callable[[pl.DataFrame], Any]
@@ -128,13 +127,15 @@ def _with_stand_in(
         raise InputError(f"The parent {origin} {source!r} gives every validation row the same score.")
     say(f"A stand-in learns the scores of the {origin} {source!r}, to answer where that cannot be asked.")
     write_dense(
-        splits.changed(lambda rows: rows.with_columns(pl.col(LOGGED).alias(LABEL))),
+        splits.changed(
+            lambda rows: rows.with_columns(pl.col(LOGGED).alias(LABEL)).drop(POSITION, strict=False)
+        ),
         settings.train,
         _IMITATION,
         folder,
     )
-    parent, test = ScoredParent(folder, splits), HeldOut.collect(splits.test, "test")
-    reached = auc(test.outcomes.labels, parent.scorer.score_frame(test.frame), test.outcomes.weights)
+    parent, test = ScoredParent(folder, splits), HeldOut.collect(splits.test, "test", splits.roles)
+    reached = test.outcomes.estimate(parent.scorer.score_frame(test.frame)).value
     parent.describe(
         origin=origin,
         source=source,

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise
 
+from secateur_compress.gate.outlook import SURE
 from secateur_compress.pipeline.allocation import Allocator, Rates
-from secateur_compress.pipeline.gate import SURE
 from secateur_compress.pipeline.search import Search
 from secateur_compress.pipeline.subject import Trial
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from secateur_compress.gate.outlook import SURE
 from secateur_compress.pipeline.allocation import Allocator, Rates
-from secateur_compress.pipeline.gate import SURE
 from secateur_compress.pipeline.latency import measure
 from secateur_compress.pipeline.subject import Layer, Subject, Trial
 from secateur_compress.pipeline.workers import Order, Workers

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from secateur_compress.gate.advice import advice
+from secateur_compress.gate.verdicts import as_lossless
 from secateur_compress.pipeline.allocation import Allocator
 from secateur_compress.pipeline.finalists import at_latency, at_rate, within_budget
-from secateur_compress.pipeline.gate import advice
 from secateur_compress.pipeline.latency import measure
 from secateur_compress.pipeline.search import Search
 from secateur_compress.pipeline.subject import Outcome, Subject, Trial
@@ -49,7 +50,7 @@ def run(
         else:
             finalists = within_budget(search, allocator, settings.trials, start_rate, most)
 
-    verdicts = _judge_in_order(subject, [search.folder(trial) for trial in finalists])
+    verdicts = _judge_in_order(subject, search, finalists)
     trials = sorted(search.trials.values(), key=lambda trial: trial.rate)
     kept = finalists + [trial for trial in trials if trial.rate > finalists[-1].rate]
     frontier = [
@@ -59,6 +60,7 @@ def run(
     return Outcome(
         folder=_gather([search.folder(trial) for trial in kept], chosen, workdir / "result"),
         recipe=subject.recipe,
+        target=settings.target,
         parent=measure(subject.parent_folder),
         layers=tuple(layers),
         sensitivity=sensitivity,
@@ -70,11 +72,12 @@ def run(
     )
 
 
-def _judge_in_order(subject: Subject, folders: Sequence[Path]) -> list[Verdict]:
+def _judge_in_order(subject: Subject, search: Search, finalists: Sequence[Trial]) -> list[Verdict]:
     """Stopping at the first failure keeps the error rate of the whole sequence at that of one test."""
     verdicts = []
-    for folder in folders:
-        verdicts.append(subject.judge(folder))
+    for trial in finalists:
+        verdict = subject.judge(search.folder(trial))
+        verdicts.append(verdict if trial.rate else as_lossless(verdict))
         if not verdicts[-1].passed:
             break
     return verdicts

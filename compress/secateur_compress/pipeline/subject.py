@@ -1,11 +1,11 @@
 """What the pipeline needs from a model in order to compress it, and what it reports back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from secateur_core.home.manifest import Figures, Point, Recipe, Record, Verdict
+from secateur_core.home.manifest import Figures, Point, Recipe, Record, Target, Verdict
 from secateur_core.settings.compression import CompressSettings
 
 SCAN_RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -94,6 +94,7 @@ class Outcome:
 
     folder: Path
     recipe: Recipe
+    target: Target
     parent: Figures
     layers: tuple[Layer, ...]
     sensitivity: dict[str, dict[float, float]]
@@ -109,3 +110,12 @@ class Outcome:
     @property
     def point(self) -> Point:
         return self.frontier[self.chosen]
+
+    def refused(self, reason: str) -> "Outcome":
+        """With no point certified, whatever the gate found."""
+        failure = {"passed": False, "reason": reason}
+        frontier = tuple(
+            point.model_copy(update={"gate": point.gate and point.gate.model_copy(update=failure)})
+            for point in self.frontier
+        )
+        return replace(self, frontier=frontier, notes=())

@@ -23,7 +23,7 @@ def prepare(parent: Parent, settings: Settings) -> tuple[Subject, tuple[str, ...
             "The compact recipe is for rankers. Give the task a schema, or use the recipe prune."
         )
     if asked == "prune" or not parent.is_ranker:
-        return _pruning(parent, problem_of(parent), None, settings), ()
+        return _pruning(parent, None, None, settings), ()
     if unused := sorted(settings.prune.model_dump(exclude_defaults=True)):
         say(
             f"The compact recipe has no use for prune.{', prune.'.join(unused)}. Set the recipe to prune "
@@ -33,7 +33,8 @@ def prepare(parent: Parent, settings: Settings) -> tuple[Subject, tuple[str, ...
     compact = CompactSubject(teaching, settings)
     searching = settings.compress.rate is None and settings.compress.latency_ms is None
     # A fixed rate or latency is asked for whatever the gate says, so only a plain failure changes its recipe.
-    if compact.chance >= (LIKELY if searching else WORTH_A_TRY) or asked or not (problem := parent.problem()):
+    settled = compact.chance >= (LIKELY if searching else WORTH_A_TRY) or asked or parent.chance_fault
+    if settled or not (problem := parent.problem()):
         return compact, ()
     note = (
         f"The compact form had a chance of only {compact.chance:.0%} to pass the gate, so the recipe is "
@@ -48,6 +49,7 @@ def prepare(parent: Parent, settings: Settings) -> tuple[Subject, tuple[str, ...
 
 
 def _pruning(
-    parent: Parent, problem: Problem, teaching: Teaching | None, settings: Settings
+    parent: Parent, problem: Problem | None, teaching: Teaching | None, settings: Settings
 ) -> ModuleSubject:
+    problem = problem_of(parent, settings, problem)
     return ModuleSubject(problem, settings, parent.folder, lessons_for(parent, problem, settings, teaching))

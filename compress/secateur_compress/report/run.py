@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from secateur_compress.pipeline.gate import metric_title
 from secateur_compress.pipeline.subject import Outcome
 from secateur_compress.report import charts
 from secateur_compress.report.page import render
+from secateur_core.quality.outcomes import metric_title
 
 
 @dataclass(frozen=True)

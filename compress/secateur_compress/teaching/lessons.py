@@ -9,16 +9,15 @@ import polars as pl
 
 from secateur_compress.learning.cores import by_slices
 from secateur_compress.learning.network import Encoded
-from secateur_compress.learning.rows import HeldOut
 from secateur_compress.learning.schemas import fit_schema
 from secateur_compress.parents.parent import Parent
 from secateur_compress.teaching.mixing import Mixer
 from secateur_compress.teaching.teachers import choose_shares, train_teachers
 from secateur_core.console import progress
 from secateur_core.features.encoder import Encoder, Inputs
-from secateur_core.features.schema import IDS, Schema
+from secateur_core.features.schema import IDS, Schema, row_values
 from secateur_core.logs.sample import copy_of_rows
-from secateur_core.logs.splits import WEIGHT
+from secateur_core.logs.splits import WEIGHT, Splits
 from secateur_core.quality.metrics import logits_of
 from secateur_core.settings import Settings
 
@@ -41,12 +40,10 @@ class Lessons:
 class Teaching:
     def __init__(self, parent: Parent, settings: Settings) -> None:
         self.parent, self._settings, splits = parent, settings, parent.splits
-        self.valid, self.test = (
-            HeldOut.collect(splits.valid, "validation"),
-            HeldOut.collect(splits.test, "test"),
+        (self.valid, self.parent_valid), (self.test, self.parent_test) = parent.exams(
+            settings.compress.target
         )
-        self.parent_valid, self.parent_test = (parent.scores(each.frame) for each in (self.valid, self.test))
-        self.real = _sample(splits.train, settings.train.seed)
+        self.real = _sample(splits, settings.train.seed)
 
     @cached_property
     def schema(self) -> Schema:
@@ -57,7 +54,7 @@ class Teaching:
 
     @cached_property
     def teachers(self) -> list[Encoded]:
-        return train_teachers(self.real, self.parent.splits.columns, self.valid, self._settings)
+        return train_teachers(self.real, self.parent, self.valid, self._settings)
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -123,9 +120,10 @@ class Teaching:
         return list(by_slices(ask, rows))
 
 
-def _sample(rows: pl.LazyFrame, seed: int) -> pl.DataFrame:
+def _sample(splits: Splits, seed: int) -> pl.DataFrame:
+    rows, further = splits.train, row_values(splits.columns) - len(splits.columns)
     count = rows.select(pl.len()).collect().item()
-    most = min(MOST_REAL_ROWS, MOST_REAL_CELLS // len(rows.collect_schema()))
+    most = min(MOST_REAL_ROWS, MOST_REAL_CELLS // (len(rows.collect_schema()) + further // 4))
     if count <= most:
         return rows.collect().rechunk()
     random = np.random.default_rng(seed)

@@ -11,12 +11,12 @@ import polars as pl
 
 from secateur_compress.parents.parent import MADE_UP_ID
 from secateur_core.features.encoder import Encoder
-from secateur_core.features.schema import FALLBACK, IDS, UNKNOWN_ID, Column, Schema
+from secateur_core.features.schema import UNKNOWN_ID, Column, Schema, row_values
 from secateur_core.logs.raw import raw_name
 from secateur_core.logs.splits import LOGGED
 
 SWAP_CHANCE = 0.15
-_MOST_COLD_CHANCE = 0.5
+_MOST_COLD_CHANCE = 0.8
 _MADE_UP_CHANCE, _MADE_UP_ROWS = 0.01, 0.1
 """For each column, and at most for all of them together."""
 _CHUNK_CELLS, _CHUNK_ROWS = 4_000_000, 131_072
@@ -24,39 +24,46 @@ _CHUNK_CELLS, _CHUNK_ROWS = 4_000_000, 131_072
 
 class Mixer:
     def __init__(self, real: pl.DataFrame, valid: pl.DataFrame, schema: Schema) -> None:
-        """An id that `schema` lacks is cold. Those are taken from `valid`, as often as they occur there."""
+        """An id that `schema` lacks is cold. Those come from `valid`, as often and together as there."""
         self._real, self._valid, self._columns = real, valid, schema.columns
-        ids, slot = Encoder(schema).encode_frame(valid)[IDS], 0
-        self._cold: dict[str, np.ndarray] = {}
-        for field, start in zip(schema.fields, schema.offsets, strict=False):
-            if field.kind in ("id", "list"):
-                self._cold[field.column] = (
-                    (ids[:, slot : slot + field.width] == start + FALLBACK).any(1).nonzero()[0]
-                )
-            slot += field.width
+        encoder = Encoder(schema)
+        self._cold = encoder.unseen_rows(valid)
+        self._donors = np.flatnonzero(np.any([np.zeros(len(valid), bool), *self._cold.values()], 0))
+        usual = encoder.unseen_rows(real.gather_every(1 + len(real) // _CHUNK_ROWS))
+        self._lacking = {
+            name: max(cold.mean() - usual[name].mean(), 0) / max(1 - usual[name].mean(), 1e-9) / cold.mean()
+            for name, cold in self._cold.items()
+            if cold.any()
+        }
+        """The share of each column's cold ids that the real rows do not show."""
 
     def chunks(self, mixed: int, random: np.random.Generator) -> Iterator[pl.DataFrame]:
         """Each real row once, and `mixed` others, in random order."""
         order = random.permutation(len(self._real) + mixed)
-        size = min(_CHUNK_ROWS, _CHUNK_CELLS // self._real.width)
+        size = min(_CHUNK_ROWS, _CHUNK_CELLS // (self._real.width + row_values(self._columns) // 4))
+        # The mixed rows make up for the real ones too.
+        donated = len(self._donors) / len(self._valid) * len(order) / max(mixed, 1)
         for start in range(0, len(order), size):
             drawn = order[start : start + size]
-            yield self._chunk(drawn % len(self._real), drawn >= len(self._real), random)
+            yield self._chunk(drawn % len(self._real), drawn >= len(self._real), donated, random)
 
-    def _chunk(self, sources: np.ndarray, is_mixed: np.ndarray, random: np.random.Generator) -> pl.DataFrame:
+    def _chunk(
+        self, sources: np.ndarray, is_mixed: np.ndarray, donated: float, random: np.random.Generator
+    ) -> pl.DataFrame:
         real, size = self._real, len(sources)
         rows = {name: real[name].gather(sources) for name in set(real.columns) - self._mixed_names()}
         # Values that change together come from one other row, and so stay as consistent as they can be.
-        partners = random.integers(len(real), size=size)
-        any_made_up = np.zeros(size, bool)
+        partners, any_made_up = random.integers(len(real), size=size), np.zeros(size, bool)
+        donors = random.choice(self._donors if len(self._donors) else [0], size)
+        chills = np.where(is_mixed, random.random(size, np.float32), np.inf)
         for column in self._columns:
             draws = np.where(is_mixed, random.random(size, np.float32), 0.5)
             picks = np.where(draws < SWAP_CHANCE, partners, sources)
-            cold = self._cold.get(column.name, np.empty(0, int))
-            chance = min(len(cold) / len(self._valid), _MOST_COLD_CHANCE)
-            chilled = (is_mixed & (random.random(size, np.float32) < chance)).nonzero()[0]
-            donors = random.choice(cold, len(chilled))
-            picks[chilled] = len(real) + donors
+            if lacking := self._lacking.get(column.name):
+                chilled = self._cold[column.name][donors] & (
+                    chills < min(donated * lacking, _MOST_COLD_CHANCE)
+                )
+                picks[chilled] = len(real) + donors[chilled]
             for name in {column.name, raw_name(column.name)} & set(real.columns):
                 rows[name] = pl.concat([real[name], self._valid[name]], rechunk=False).gather(picks)
             # So that a column with no cold ids yet has a trained fallback too.

@@ -4,22 +4,24 @@ Models that were trained apart err apart, so the mean of their logits is better 
 that learns this mean can lose much to compression and still be as good as its parent.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from secateur_compress.gate.exams import HeldOut
+from secateur_compress.gate.outlook import SURE, outlook
 from secateur_compress.learning.cores import on_separate_cores
 from secateur_compress.learning.network import Encoded
-from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.learning.rows import Shards
 from secateur_compress.learning.schemas import fit_schema
 from secateur_compress.parents.built_in.training import Regimen, new_network, train_dense
-from secateur_compress.pipeline.gate import SURE, Outcomes, outlook
+from secateur_compress.parents.parent import Parent
 from secateur_core.console import say
-from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
-from secateur_core.quality.metrics import auc_estimate, relative_loss, standard_error
+from secateur_core.quality.metrics import relative_loss, standard_error
+from secateur_core.quality.outcomes import Outcomes
 from secateur_core.settings import Settings
 
 # Narrow, for speed, and unlike each other: one is best where ids interact, the other where they are sparse.
@@ -36,15 +38,17 @@ _CHILD_NOISE = 0.02
 """Of the spread of the logits. The closest children come about this near to what they are taught."""
 
 
-def train_teachers(
-    rows: pl.DataFrame, columns: Sequence[Column], valid: HeldOut, settings: Settings
-) -> list[Encoded]:
+def train_teachers(rows: pl.DataFrame, parent: Parent, valid: HeldOut, settings: Settings) -> list[Encoded]:
     if not (count := settings.compress.teachers):
         return []
     say(f"Training {count} further teacher{'s' * (count > 1)} on {len(rows):,} rows")
-    schema, seed = fit_schema(rows.lazy(), columns), settings.train.seed
+    schema, seed = fit_schema(rows.lazy(), parent.splits.columns), settings.train.seed
     kinds = _KINDS if len(schema.fields) <= _MOST_PAIRED_FIELDS else _KINDS[1:]
-    regimen = replace(_REGIMEN, most_slots=_MOST_SLOTS * settings.compress.effort)
+    regimen = replace(
+        _REGIMEN,
+        most_slots=_MOST_SLOTS * settings.compress.effort,
+        position_bias=parent.description.position_bias,
+    )
     plans = [
         settings.train.model_copy(
             update=kinds[index % len(kinds)] | {"hidden": _HIDDEN, "seed": seed + 1 + index}
@@ -66,24 +70,23 @@ def choose_shares(logits: np.ndarray, outcomes: Outcomes, budget: float, test_ro
 
     Straying from the parent gains AUC, and also widens the gate's interval. On few rows it may not pay.
     """
-    part = slice(None, None, 1 + logits.shape[1] // _MOST_BLEND_ROWS)
-    labels, weights, units = (None if each is None else each[part] for each in vars(outcomes).values())
-    assert labels is not None
-    logits = logits[:, part]
-    parent = auc_estimate(labels, logits[0], weights)
+    every = 1 + logits.shape[1] // _MOST_BLEND_ROWS
+    part = (np.arange(len(outcomes)) if outcomes.metric == "auc" else outcomes.group_numbers) % every == 0
+    outcomes, logits = outcomes.part(part), logits[:, part]
+    parent = outcomes.estimate(logits[0])
 
     def compared(other: np.ndarray) -> tuple[float, float]:
-        loss = relative_loss(parent, auc_estimate(labels, other, weights))
-        return loss.value, standard_error(loss, units)[0]
+        loss = relative_loss(parent, outcomes.estimate(other))
+        return loss.value, standard_error(loss, outcomes.units)[0]
 
     # A child has an error of its own, whatever it is taught.
     own = compared(
-        logits[0] + np.random.default_rng(0).normal(0, _CHILD_NOISE * logits[0].std(), len(labels))
+        logits[0] + np.random.default_rng(0).normal(0, _CHILD_NOISE * logits[0].std(), len(outcomes))
     )[1]
 
     def room(shares: np.ndarray) -> tuple[float, float]:
         loss, error = compared(shares @ logits)
-        chance, spare = outlook(loss, float(np.hypot(error, own)), budget, len(labels), test_rows)
+        chance, spare = outlook(loss, float(np.hypot(error, own)), budget, len(outcomes), test_rows)
         return min(chance, SURE), spare
 
     return _climb(np.eye(len(logits))[0], room)

@@ -21,6 +21,15 @@ Label = Annotated[str | None, typer.Option(help="The column that says whether a 
 Time = Annotated[str | None, typer.Option(help="The column that says when a row was shown.")]
 Unit = Annotated[str | None, typer.Option(help="The column that says who saw a row: a user, a device.")]
 Weight = Annotated[str | None, typer.Option(help="The column of sample weights.")]
+Position = Annotated[str | None, typer.Option(help="The column that says where on the page a row was shown.")]
+Group = Annotated[str | None, typer.Option(help="The column of rows that are ranked together (the unit).")]
+NegativeRate = Annotated[
+    str | None, typer.Option(help="The share of non-clicks that the log kept, such as 10%.")
+]
+Metric = Annotated[str | None, typer.Option(help="What the gate and the loop judge: auc, gauc or ndcg@K.")]
+Slice = Annotated[
+    list[str] | None, typer.Option("--slice", help="A column whose values are judged apart. May be repeated.")
+]
 Drop = Annotated[list[str] | None, typer.Option(help="A column to ignore. May be repeated.")]
 Arch = Annotated[str | None, typer.Option(help="deepfm (the default), dcnv2 or dlrm.")]
 Seed = Annotated[int | None, typer.Option(help="Seeds the split and the training.")]

@@ -1,5 +1,6 @@
 """`train` and `compress`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +13,13 @@ from secateur_core.files import scratch_folder
 if TYPE_CHECKING:
     from secateur_compress.parents.parent import Parent
     from secateur_compress.parents.reading import LogFiles
-    from secateur_core.home.manifest import Manifest
+    from secateur_core.home.manifest import Manifest, Verdict
     from secateur_core.home.registry import Registry
     from secateur_core.settings import Settings
 
 app = typer.Typer()
 
-_DATA_HELP = "The click log: CSV, TSV or Parquet, or a folder or glob of such files."
+_DATA_HELP = "The click log: CSV, TSV, JSON Lines or Parquet, as a file, a folder, a glob or s3://…."
 Valid = Annotated[str | None, typer.Option(help="Validation rows, in place of a share of DATA.")]
 Test = Annotated[str | None, typer.Option(help="Test rows, in place of a share of DATA.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")]
@@ -42,6 +43,9 @@ def train(
     time: common.Time = None,
     unit: common.Unit = None,
     weight: common.Weight = None,
+    position: common.Position = None,
+    group: common.Group = None,
+    negative_rate: common.NegativeRate = None,
     drop: common.Drop = None,
     seed: common.Seed = None,
     device: Device = None,
@@ -53,11 +57,13 @@ def train(
     settings, registry = common.open_home(
         home,
         name,
-        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None},
+        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None}
+        | {"position": position, "group": group, "negative_rate": negative_rate},
         train={"arch": arch, "seed": seed, "device": device},
     )
     parent = _train(registry, settings, data, valid, test)
-    common.answer(as_json, {"version": parent.version, "test": parent.test}, _describe_parent(parent))
+    result = {"version": parent.version, "test": parent.test, "notes": parent.notes}
+    common.answer(as_json, result, _describe_parent(parent))
 
 
 @app.command()
@@ -77,6 +83,8 @@ def compress(
     ] = None,
     recipe: Annotated[str | None, typer.Option(help="compact (the default for a ranker) or prune.")] = None,
     budget: common.Budget = None,
+    metric: common.Metric = None,
+    slices: common.Slice = None,
     goal: common.Goal = None,
     rate: Annotated[str | None, typer.Option(help="Remove this share of the parameters; no search.")] = None,
     latency_ms: Annotated[
@@ -92,6 +100,9 @@ def compress(
     time: common.Time = None,
     unit: common.Unit = None,
     weight: common.Weight = None,
+    position: common.Position = None,
+    group: common.Group = None,
+    negative_rate: common.NegativeRate = None,
     drop: common.Drop = None,
     seed: common.Seed = None,
     device: Device = None,
@@ -118,11 +129,14 @@ def compress(
         home,
         name,
         task=task,
-        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None},
+        data={"label": label, "time": time, "unit": unit, "weight": weight, "drop": drop or None}
+        | {"position": position, "group": group, "negative_rate": negative_rate},
         train={"arch": arch, "seed": seed, "device": device},
         compress={
             "recipe": recipe,
             "budget": budget,
+            "metric": metric,
+            "slice": slices or None,
             "goal": goal,
             "rate": rate,
             "latency_ms": latency_ms,
@@ -216,9 +230,14 @@ def _train(
     registry: "Registry", settings: "Settings", data: str, valid: str | None, test: str | None
 ) -> "Manifest":
     from secateur_core.logs.splitting import load_splits
+    from secateur_core.quality.outcomes import Outcomes
 
     with scratch_folder() as scratch:
-        splits = load_splits(data, settings.data, scratch, valid=valid, test=test, seed=settings.train.seed)
+        seed, target = settings.train.seed, settings.compress.target
+        splits = load_splits(
+            data, settings.data, scratch, valid=valid, test=test, seed=seed, slices=target.slices
+        )
+        Outcomes.of(splits.test.collect(), splits.roles, target.metric).require_groups()
         # Only now, so that a bad file is refused without waiting for torch to load.
         from secateur_compress.jobs import train_parent
 
@@ -226,10 +245,20 @@ def _train(
 
 
 def _describe_parent(parent: "Manifest") -> str:
-    return (
-        f"{parent.version}: dense {parent.architecture}, "
-        f"test AUC {parent.test['auc']:.4f}, log loss {parent.test['log_loss']:.4f}"
-    )
+    figures = f"test AUC {parent.test['auc']:.4f}, log loss {parent.test['log_loss']:.4f}"
+    return "\n".join([f"{parent.version}: dense {parent.architecture}, {figures}", *parent.notes])
+
+
+def _details(gate: "Verdict") -> Iterator[str]:
+    if gate.top_pick_changes is not None:
+        grouped = (name for name in gate.parent if name == "gauc" or name.startswith("ndcg"))
+        changes = "".join(
+            f"{name.upper()} {gate.parent[name]:.4f} → {gate.candidate[name]:.4f}. " for name in grouped
+        )
+        yield f"{changes}The top pick changes in {gate.top_pick_changes:.1%} of the groups."
+    if tested := [each for each in gate.slices if each.lower_bound is not None]:
+        worst = max(tested, key=lambda each: each.lower_bound or 0)
+        yield f"Of the slices, {worst.name!r} fares worst: it loses {worst.loss:.3%} on {worst.rows:,} rows."
 
 
 def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
@@ -259,6 +288,7 @@ def _announce(registry: "Registry", child: "Manifest", as_json: bool) -> None:
         f"{child.version}: {figures.speedup:.1f}× faster and {figures.size_ratio:.1f}× smaller "
         f"than {'the stand-in for ' * child.has_stand_in}{child.parent}.",
         child.gate.reason,
+        *_details(child.gate),
         *child.notes,
         f"Report: {report}",
         standing,

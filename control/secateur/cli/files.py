@@ -20,7 +20,7 @@ app = typer.Typer()
 
 @app.command()
 def score(
-    data: Annotated[str, typer.Argument(help="Raw rows: a CSV, TSV or Parquet file, a folder or a glob.")],
+    data: Annotated[str, typer.Argument(help="Raw rows: a file, a folder, a glob or s3://….")],
     out: Annotated[Path, typer.Option(help="The CSV file to write, with the column `score`.")],
     version: Annotated[
         str | None, typer.Option(help="By default the incumbent as it is served, or else the newest.")
@@ -31,7 +31,9 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score raw rows in their order, through the code that serves them."""
-    from secateur.scoring import score_table
+    from secateur.scoring.table import score_table
+    from secateur.scoring.unseen import UnseenIds
+    from secateur_core.console import say
     from secateur_core.features.scorer import Scorer
     from secateur_core.home.rollout import RolloutLog
 
@@ -45,8 +47,12 @@ def score(
         version = rollout.incumbent if rollout else manifests[-1].version
         refresh = rollout.refresh_of(version) if rollout and refresh is None else refresh
     version, number = registry.servable(version).version, refresh or 0
-    rows = score_table(Scorer.from_registry(registry, version, refresh=number), data, out, settings.data)
-    result = {"version": version, "refresh": number, "rows": rows, "out": str(out)}
+    scorer, manifest = Scorer.from_registry(registry, version, refresh=number), registry.manifest(version)
+    unseen = UnseenIds(scorer.schema, registry.splits(manifest).test if manifest.roles else None)
+    rows, warnings = score_table(scorer, data, out, settings.data, unseen), unseen.warnings()
+    for warning in warnings.values():
+        say(warning)
+    result = {"version": version, "refresh": number, "rows": rows, "out": str(out), "warnings": warnings}
     answer(as_json, result, f"Scored {rows:,} rows with {_named(version, number)} into {out}.")
 
 

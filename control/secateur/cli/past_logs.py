@@ -10,11 +10,15 @@ from secateur.cli.common import (
     Budget,
     Drop,
     Goal,
+    Group,
     Home,
     Json,
     Label,
+    Metric,
     Name,
+    Position,
     Seed,
+    Slice,
     Time,
     Unit,
     answer,
@@ -24,7 +28,7 @@ from secateur.cli.common import (
 from secateur_core.errors import InputError
 from secateur_core.files import scratch_folder
 
-Data = Annotated[str, typer.Argument(help="A labelled log: a CSV, TSV or Parquet file, a folder or a glob.")]
+Data = Annotated[str, typer.Argument(help="A labelled log: a file, a folder, a glob or s3://….")]
 
 app = typer.Typer()
 
@@ -35,10 +39,14 @@ def backtest(
     label: Label = None,
     time: Time = None,
     unit: Unit = None,
+    position: Position = None,
+    group: Group = None,
     drop: Drop = None,
     start: Annotated[str | None, typer.Option(help="When to go live (after a quarter of the rows).")] = None,
     arch: Arch = None,
     budget: Budget = None,
+    metric: Metric = None,
+    slices: Slice = None,
     goal: Goal = None,
     seed: Seed = None,
     out: Annotated[
@@ -61,9 +69,16 @@ def backtest(
     settings, _ = open_home(
         home,
         name,
-        data={"label": label, "time": time, "unit": unit, "drop": drop or None},
+        data={
+            "label": label,
+            "time": time,
+            "unit": unit,
+            "position": position,
+            "group": group,
+            "drop": drop or None,
+        },
         train={"arch": arch, "seed": seed},
-        compress={"budget": budget, "goal": goal},
+        compress={"budget": budget, "metric": metric, "slice": slices or None, "goal": goal},
     )
     live_from = None if start is None else time_option(start, "--start")
     for path in filter(None, (out, report)):
@@ -115,10 +130,8 @@ def replay(
     # Where the home is at hand, the log is taken to be like the one that its model was trained on.
     known = [manifest.roles for manifest in registry.manifests() if manifest.roles]
     if known and not settings.data.label:
-        usual = {
-            role: getattr(settings.data, role) or column for role, column in known[-1] if role != "weight"
-        }
-        settings = settings.model_copy(update={"data": settings.data.model_copy(update=usual)})
+        usual = settings.data.like(known[-1].model_copy(update={"weight": None}))
+        settings = settings.model_copy(update={"data": usual})
     sent = sending.replay(data, url, settings, limit)
     answer(
         as_json, sent, "Sent {rows:,} rows with {clicks:,} clicks, in {requests:,} requests.".format(**sent)

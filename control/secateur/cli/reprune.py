@@ -6,10 +6,13 @@ import typer
 
 from secateur.cli.common import (
     Budget,
+    Group,
     Home,
     Json,
     Label,
     Name,
+    NegativeRate,
+    Position,
     Prometheus,
     Time,
     Unit,
@@ -82,32 +85,38 @@ def ingest(
     time: Time = None,
     unit: Unit = None,
     weight: Weight = None,
+    position: Position = None,
+    group: Group = None,
+    negative_rate: NegativeRate = None,
     home: Home = None,
     name: Name = None,
     as_json: Json = False,
 ) -> None:
     """Add labelled rows from a warehouse to what the next refresh and re-prune learn from."""
     from secateur.upkeep import training_rows
+    from secateur.upkeep.fresh_rows import as_sampled
     from secateur_core.home.rollout import RolloutLog
     from secateur_core.logs.log import read_log
 
     settings, registry = open_home(
-        home, name, data={"label": label, "time": time, "unit": unit, "weight": weight}
+        home,
+        name,
+        data={"label": label, "time": time, "unit": unit, "weight": weight}
+        | {"position": position, "group": group, "negative_rate": negative_rate},
     )
     rollout = RolloutLog(registry).latest()
     model = registry.manifest(rollout.incumbent) if rollout else registry.newest_parent()
     roles = registry.manifest(model.dense_version).roles
     if roles is None:
         raise InputError(f"{model.version} was not trained from a log, so it has no use for labelled rows.")
-    data = settings.data.model_copy(
-        update={role: getattr(settings.data, role) or usual for role, usual in roles}
-    )
+    first, data = registry.splits(model), settings.data.like(roles)
     with scratch_folder() as workdir:
         # Every file is read before any is stored, so that a bad one leaves the home as it was.
-        logs = [read_log(file, data, workdir, columns=registry.schema(model).columns) for file in files]
-        for file, log in zip(files, logs, strict=True):
-            training_rows.refuse_future(registry, log.rows, file)
-        added, known = map(sum, zip(*(training_rows.ingest(registry, log.rows) for log in logs), strict=True))
+        logs = [read_log(file, data, workdir, columns=first.columns).rows for file in files]
+        for file, rows in zip(files, logs, strict=True):
+            training_rows.refuse_future(registry, rows, file)
+        logs = [as_sampled(rows, first, data, file)(rows) for file, rows in zip(files, logs, strict=True)]
+        added, known = map(sum, zip(*(training_rows.ingest(registry, rows) for rows in logs), strict=True))
     text = f"Added {added:,} rows." + (f" {known:,} had been added before." if known else "")
     answer(as_json, {"rows": added, "already_there": known}, text)
 

@@ -31,6 +31,7 @@ from secateur_core.home.manifest import Manifest
 from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import BUCKETS, Rollout
+from secateur_core.quality.outcomes import metric_title
 from secateur_core.settings import Settings
 from secateur_core.settings.loop import DAY
 
@@ -111,14 +112,17 @@ class Controller:
         broken_feed: str | None,
     ) -> tuple[Rollout | None, Decision | None]:
         loop, now = self.settings.loop, self.registry.clock()
-        budget = budget_of(self.settings, self.catalogue.manifest(rollout.incumbent))
-        if (effect := refresh_effect(rollout, recent)) and (harm := refresh_harm(effect, loop, budget)):
+        incumbent = self.catalogue.manifest(rollout.incumbent)
+        budget, metric = budget_of(self.settings, incumbent), metric_title(incumbent.target.metric)
+        if (effect := refresh_effect(rollout, recent)) and (
+            harm := refresh_harm(effect, loop, budget, metric)
+        ):
             evidence = {"evidence": msgspec.to_builtins(effect)}
             return transitions.fall_back(rollout, harm).model_copy(update=evidence), None
         if not rollout.ramp:
             return self._adjust_holdback(rollout), None
         seen = comparisons[rollout.ramp.candidate]
-        decision = decide(rollout, seen, loop, budget, now, broken_feed)
+        decision = decide(rollout, seen, loop, budget, now, broken_feed, metric)
         return carry_out(rollout, decision, seen, now), decision
 
     def _compare(self, rollout: Rollout) -> dict[str, Comparison]:
@@ -204,6 +208,7 @@ class Controller:
             time=now,
             revision=rollout.revision,
             incumbent=rollout.incumbent,
+            metric=metric_title(self.catalogue.manifest(rollout.incumbent).target.metric),
             labelled_until=state.labelled_until,
             lag=max(now - self.settings.loop.attribution_window - state.labelled_until, 0.0),
             limits=limits_of(self.settings, self.catalogue.manifest(rollout.incumbent)),

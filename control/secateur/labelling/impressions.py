@@ -20,7 +20,7 @@ from secateur.labelling.labelled import (
 from secateur_core.features.conform import conform
 from secateur_core.home.rollout import Rollout
 from secateur_core.journal.reader import ValuesOf, every_row, scored_rows
-from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
+from secateur_core.logs.splits import LABEL, POSITION, TIME, UNIT, WEIGHT
 
 _AGREEMENT_ROWS = 2_000
 
@@ -32,12 +32,15 @@ def unit_of(requests: pl.DataFrame) -> pl.Series:
 def label_rows(
     known: pl.DataFrame, features: pl.DataFrame, rollout: Rollout, catalogue: Catalogue
 ) -> pl.DataFrame:
-    """The impressions of one revision, from what `scored_rows` gives for picks that have `clicked`."""
+    """The impressions of one revision, from what `scored_rows` gives for the picks of a join."""
+    # A request for one row says nothing of where the client put it.
+    placed = pl.when(pl.col("position") >= 0, pl.col("rows") > 1).then("position")
     about = {
         LABEL: known["clicked"].cast(pl.Int8),
         WEIGHT: (1 / known["probability"]).cast(pl.Float32),
         UNIT: known["unit"],
         TIME: known["time"],
+        POSITION: known.select(placed).to_series(),
         REQUEST: known["request_id"],
         ROW: known["row"].cast(pl.Int32),
         UNIT_HASH: hash_units(unit_of(known)),

@@ -8,6 +8,7 @@ import polars as pl
 
 from secateur.labelling.books import SKEW_TOLERANCE, Gap, count_into
 from secateur_core.journal.reader import listed_rows
+from secateur_core.logs.splits import LAST_POSITION
 
 _REMEMBERED_WINDOWS = 3
 
@@ -27,7 +28,7 @@ class Joined:
     requests: pl.DataFrame
     """Those that can be labelled, oldest first, with their `impressions`, `shown` rows and `clicks`."""
     picks: pl.DataFrame
-    """A row for each impression: `request`, a position in those, `row` and `clicked`."""
+    """A row for each impression: `request`, a position in those, `row`, `clicked` and `position`."""
     seen: pl.DataFrame
     accounted: dict[str, int]
     """Impressions, by what became of them."""
@@ -156,7 +157,7 @@ class FeedbackJoin:
         matched = (
             self._feedback.with_row_index()
             .filter(_among(heads["key"]))
-            .join(windows, on="key")
+            .join(windows, on="key", maintain_order="left")
             .filter(pl.col("time").is_between("opens", "closes"))
         )
         stays = np.ones(self._feedback.height, bool)
@@ -217,7 +218,8 @@ def _label(
     heads: pl.DataFrame, feedback: pl.DataFrame, owners: np.ndarray
 ) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, int], dict[str, int]]:
     """The requests whose `fate` is to be labelled, their picks, and the two counts of `Joined`."""
-    which, entries = listed_rows(feedback)
+    order = np.argsort(feedback["time"].to_numpy(), kind="stable")
+    (which, entries), owners = listed_rows(feedback.select("entries")[order]), owners[order]
     owner, is_click = owners[which], (entries & 1).astype(bool)
     # Feedback under a reused id can be anybody's, so neither its rows nor its repeats can be told.
     clear = (heads["fingerprint"] != _REUSED).to_numpy()[owner]
@@ -250,6 +252,20 @@ def _label(
             "request": (np.cumsum(labelled) - 1)[request],
             "row": (impressions & 2**32 - 1) >> 1,
             "clicked": clicked,
+            "position": _positions(impressions >> 1, (owner << 32 | entries)[valid & ~is_click] >> 1),
         }
     )
     return heads.filter(labelled), picks.filter(labelled[request]), accounted, ignored
+
+
+def _positions(impressions: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """How many rows of its request were listed as shown before each impression, or −1 if it never was.
+
+    Both hold a request in their high bits and a row in the low 31. `impressions` are sorted and distinct.
+    """
+    distinct, firsts = np.unique(shown, return_index=True)
+    order = np.argsort(distinct >> 31 << 31 | firsts)
+    requests, positions = distinct >> 31, np.full(len(impressions), -1, np.int16)
+    ranks = np.arange(len(distinct)) - np.searchsorted(requests, requests)
+    positions[np.searchsorted(impressions, distinct[order])] = ranks.clip(0, LAST_POSITION)
+    return positions

@@ -10,6 +10,7 @@ import polars as pl
 
 from secateur_core.errors import DamagedFile, StoreError
 from secateur_core.home.registry import Registry
+from secateur_core.logs.splits import GROUP
 
 FORMAT = 1
 _FORMAT_KEY = "secateur.format"
@@ -23,7 +24,17 @@ REQUEST, ROW, UNIT_HASH, REVISION, ASSIGNED, ANSWERED, LATENCY = (
     "__answered__",
     "__latency__",
 )
-"""Beside these, a file has the raw features, the four columns of `splits`, and scores by version."""
+"""Beside these, a file has the raw features, the columns of `splits` but the group, and scores by version."""
+
+
+def with_role_columns(rows: pl.LazyFrame, wanted: pl.Schema) -> pl.LazyFrame:
+    """The group of a row that was served is its request. What is not known is null."""
+    names = rows.collect_schema()
+    return rows.with_columns(
+        (pl.col(REQUEST) if name == GROUP and REQUEST in names else pl.lit(None, dtype)).alias(name)
+        for name, dtype in wanted.items()
+        if name not in names
+    )
 
 
 def score_column(version: str) -> str:

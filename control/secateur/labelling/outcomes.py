@@ -30,7 +30,7 @@ class Outcomes:
                 joined.requests, picks, catalogue.schema(rollout.incumbent).columns, values_of
             )
             rows = label_rows(known, features, rollout, catalogue)
-            self._watch_feed(requests, rows.with_columns(__position__=known["request"]), rollout, state)
+            self._watch_feed(requests, rows.with_columns(__of_request__=known["request"]), rollout, state)
             for (version,), answered in requests.group_by("version"):
                 totals = state.totals.setdefault(version, Totals())
                 self._add(totals, version, answered)
@@ -48,7 +48,7 @@ class Outcomes:
         odd = oddest_column(rows, self._catalogue.usual_values(rollout.incumbent))
         score = pl.col(score_column(arm))
         predicted = (
-            rows.select(score, request=pl.col("__position__").cast(pl.UInt32), odd=odd)
+            rows.select(score, request=pl.col("__of_request__").cast(pl.UInt32), odd=odd)
             .group_by("request")
             .agg(predicted=score.sum(), predicted_unclicked=(-score).log1p().sum().exp(), odd=pl.mean("odd"))
         )

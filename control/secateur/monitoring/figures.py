@@ -117,6 +117,8 @@ class Snapshot(msgspec.Struct, frozen=True):
     lag: float
     """How far the labelling is behind, beyond the attribution window."""
     limits: dict[str, float]
+    metric: str = "AUC"
+    """What the figures that are named after AUC measure."""
     qualities: tuple[Quality, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     history: tuple[PeriodQuality, ...] = ()

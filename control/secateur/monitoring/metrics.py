@@ -16,7 +16,7 @@ from secateur_core.home.rollout import Rollout
 
 HELP = {
     "live_ctr": "Clicks over impressions in the recent periods.",
-    "live_auc": "AUC on the version's own recent impressions.",
+    "live_auc": "AUC, or the model's own metric in its place, on the version's recent impressions.",
     "live_log_loss": "Log loss on the version's own recent impressions.",
     "live_normalised_entropy": "Log loss over the entropy of the click rate.",
     "compression_gap": "Relative loss of AUC against the dense parent, on the same rows.",

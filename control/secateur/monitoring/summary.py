@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -28,11 +29,12 @@ from secateur_core.errors import SecateurError
 from secateur_core.features.conform import conform
 from secateur_core.features.schema import FALLBACK, IDS, NUMBERS
 from secateur_core.home.rollout import Rollout
-from secateur_core.logs.splits import LABEL, UNIT, WEIGHT
+from secateur_core.logs.splits import GROUP, UNIT, WEIGHT
+from secateur_core.quality.outcomes import Outcomes
 
 LATENCY_EDGES_MS = np.geomspace(0.01, 100_000, 141)
 FEATURE_BINS = 32
-_FEATURE_ROWS = 4_000
+_FEATURE_ROWS, _WATCHED_PARTS = 4_000, 4
 _NAMED_UNITS, _NAMED_SHARE = 3, 0.02
 
 Key = TypeVar("Key")
@@ -119,8 +121,20 @@ def _heavy_units(rows: pl.DataFrame, factors: np.ndarray) -> dict[str, float]:
     return dict(capped.top_k(_NAMED_UNITS, by="count").iter_rows())
 
 
+def _outcomes(rows: pl.DataFrame, arm: str, catalogue: Catalogue) -> Outcomes:
+    """By the arm's own metric. A request without a unit is one."""
+    roles, metric = None, "auc"
+    with suppress(SecateurError):
+        roles, metric = catalogue.manifest(arm).roles, catalogue.manifest(arm).target.metric
+    by_request = roles and roles.group and roles.group not in rows.columns
+    rows = rows.with_columns(
+        pl.col(UNIT_HASH).alias(UNIT), *[pl.col(REQUEST).alias(GROUP)] * bool(by_request)
+    )
+    return Outcomes.of(rows, roles, metric)
+
+
 def _tallies(rows: pl.DataFrame, arm: str, rollout: Rollout, catalogue: Catalogue) -> dict[Cell, Tally]:
-    labels, weights = rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy().astype(np.float64)
+    outcomes = _outcomes(rows, arm, catalogue)
     groups, own_scores = (
         (rows[UNIT_HASH].to_numpy() % GROUPS).astype(np.intp),
         rows[score_column(arm)].to_numpy(),
@@ -132,10 +146,11 @@ def _tallies(rows: pl.DataFrame, arm: str, rollout: Rollout, catalogue: Catalogu
             cell = Cell(
                 rollout.arms_revision, arm, other, arm, rollout.refresh_of(arm) * (other == unrefreshed(arm))
             )
-            tallies[cell] = Tally.of(labels[both], np.asarray(scores)[both], weights[both], groups[both])
+            part = outcomes if both.all() else outcomes.part(both)
+            tallies[cell] = Tally.of(part, np.asarray(scores)[both], groups[both])
             own = tallies[Cell(rollout.arms_revision, arm, arm, arm)]
             if own.rows != tallies[cell].rows:
-                own = Tally.of(labels[both], own_scores[both], weights[both], groups[both])
+                own = Tally.of(part, own_scores[both], groups[both])
             tallies[cell._replace(scorer=arm, beside=other)] = own
     return tallies
 
@@ -158,7 +173,7 @@ def _feature_histograms(
         else:
             local, slot = inputs[IDS][:, slot] - offset, slot + feature.width
             bins = np.where(local == FALLBACK, 0, 1 + local % (FEATURE_BINS - 1))
-        if feature.kind not in ("hour", "weekday"):
+        if feature.kind not in ("hour", "weekday") and (feature.part or 0) < _WATCHED_PARTS:
             counts = np.bincount(bins, minlength=FEATURE_BINS) * rows.height / sample.height
             histograms[arm, feature.name, feature.kind in ("id", "list")] = counts
     return histograms

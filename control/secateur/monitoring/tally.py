@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secateur_core.quality.metrics import Estimate, auc_estimate, row_log_losses
+from secateur_core.quality.metrics import Estimate
+from secateur_core.quality.outcomes import Outcomes
 
 GROUPS = 256
 MIN_GROUPS, MIN_CLICKS = 50, 100
 """Nothing is decided on less."""
+_MIN_RANKED_GROUPS = 30
 
 _ROWS, _CLICKED_ROWS, _IMPRESSIONS, _CLICKS, _RANKED_CLICKS, _PLACEMENTS, _LOSSES, _PREDICTED = range(8)
 TALLY_SHAPE = (8, GROUPS)
@@ -34,14 +36,14 @@ class Tally:
     """Of the shape `TALLY_SHAPE`, or with one of those for each period."""
 
     @staticmethod
-    def of(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> "Tally":
-        """AUC is exact within these rows. Added tallies give the mean of their AUCs, weighted by clicks."""
+    def of(outcomes: Outcomes, scores: np.ndarray, groups: np.ndarray) -> "Tally":
+        """The metric is exact within these rows. Added tallies give a mean, weighted by their clicks."""
+        labels, weights, quality = outcomes.labels, outcomes.row_weights, outcomes.estimate(scores)
+        assert quality.shares is not None
         clicks = weights * labels
-        auc = auc_estimate(labels, scores, weights)
-        ranked = placements = np.zeros(len(labels))
-        if not np.isnan(auc.value):
-            ranked, placements = clicks, clicks * auc.value + clicks.sum() * auc.influence
-        losses = weights * row_log_losses(labels, scores)
+        ranked = clicks.sum() * quality.shares
+        placements = ranked * np.nan_to_num(quality.value) + clicks.sum() * quality.influence
+        losses = weights * outcomes.log_losses(scores)
         columns = (None, labels, weights, clicks, ranked, placements, losses, weights * scores)
         return Tally(np.array([np.bincount(groups, column, GROUPS) for column in columns], np.float64))
 
@@ -87,12 +89,19 @@ class Tally:
     @property
     def is_enough(self) -> bool:
         rarer = min(self.clicked_rows, self.rows - self.clicked_rows)
-        return self.groups >= MIN_GROUPS and rarer >= MIN_CLICKS and self.has_auc
+        ranked = int(np.count_nonzero(self._of(_RANKED_CLICKS).reshape(-1, GROUPS).sum(0)))
+        return (
+            self.groups >= MIN_GROUPS
+            and rarer >= MIN_CLICKS
+            and ranked >= _MIN_RANKED_GROUPS
+            and self.has_auc
+        )
 
     def ctr(self) -> Estimate:
         return ratio(self._of(_CLICKS), self._of(_IMPRESSIONS))
 
     def auc(self) -> Estimate:
+        """Or the metric that the model has in its place."""
         return ratio(self._of(_PLACEMENTS), self._of(_RANKED_CLICKS))
 
     def log_loss(self) -> Estimate:

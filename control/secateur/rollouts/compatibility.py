@@ -10,7 +10,10 @@ from secateur_core.home.registry import Registry
 def _inputs(registry: Registry, manifest: Manifest) -> dict[str, str]:
     """What a request has to carry, each in words."""
     if manifest.kind == "ranker":
-        return {column.name: f"kind {column.kind}" for column in registry.schema(manifest).columns}
+        return {
+            column.name: f"kind {column.kind}" + f" of {column.width}" * (column.kind == "vector")
+            for column in registry.schema(manifest).columns
+        }
     import numpy as np
 
     with np.load(registry.file(manifest, SAMPLE)) as sample:

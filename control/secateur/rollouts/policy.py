@@ -29,22 +29,24 @@ def decide(
     budget: float,
     now: float,
     broken_feed: str | None = None,
+    metric: str = "AUC",
 ) -> Decision:
+    """`metric` is the title of what the model is judged by."""
     ramp = rollout.ramp
     assert ramp
     # Errors and latency need no labels, so a broken feed does not hide them.
-    if fault := serving_fault(seen, settings) or (None if broken_feed else harm(seen, budget)):
+    if fault := serving_fault(seen, settings) or (None if broken_feed else harm(seen, budget, metric)):
         return Decision("rollback", f"{ramp.candidate} was sent back: {fault}.")
     if broken_feed:
         return Decision("wait", f"Decisions are held, because the {broken_feed} feed looks broken.")
     if rollout.paused_at is not None:
         return Decision("wait", "The rollout is paused.")
     overdue, loss = now >= ramp.deadline, seen.pooled and seen.pooled.auc_at_one_look
-    if not (lacking := _lacking(ramp, seen, settings, budget, now)):
+    if not (lacking := _lacking(ramp, seen, settings, budget, now, metric)):
         paired = _deciding(ramp, seen)
         assert paired
         proof = (
-            f"its loss against {rollout.incumbent} is {_auc_loss(ramp, paired, now)} of AUC, within "
+            f"its loss against {rollout.incumbent} is {_auc_loss(ramp, paired, now)} of {metric}, within "
             f"{budget:.2%}"
         )
         if ramp.in_last_stage:
@@ -53,7 +55,8 @@ def decide(
         return Decision("expire", f"{ramp.candidate} was still undecided at its deadline: {lacking}.")
     elif overdue and loss and (seen.stage_clicks or not ramp.stage):
         proof = (
-            f"time is up, no guard is against it, and it beats {rollout.incumbent} by {loss.negated()} of AUC"
+            f"time is up, no guard is against it, and it beats {rollout.incumbent} by {loss.negated()} of "
+            f"{metric}"
         )
     else:
         return Decision("wait", f"{ramp.candidate} waits: {lacking}.")
@@ -90,27 +93,29 @@ def serving_fault(seen: Comparison, settings: LoopSettings) -> str | None:
     return None
 
 
-def harm(seen: Comparison, budget: float) -> str | None:
+def harm(seen: Comparison, budget: float, metric: str = "AUC") -> str | None:
     if seen.sample_ratio_mismatch:
         return "the arms' numbers of units do not match their shares, so the experiment is broken"
-    if worse := _past_margins(seen.balanced or seen.pooled, budget):
+    if worse := _past_margins(seen.balanced or seen.pooled, budget, metric):
         return worse
     if seen.ctr_change and seen.ctr_change.upper < 0:
         return f"it changed CTR by {seen.ctr_change}"
     return None
 
 
-def refresh_harm(effect: RefreshEffect, settings: LoopSettings, budget: float) -> str | None:
-    """One refresh is judged by AUC alone and by a wide margin, since a bad day upsets any base rate."""
+def refresh_harm(
+    effect: RefreshEffect, settings: LoopSettings, budget: float, metric: str = "AUC"
+) -> str | None:
+    """One refresh is judged by its order alone and by a wide margin, since a bad day upsets any base rate."""
     margin = max(settings.staleness_limit, budget)
     if effect.latest and effect.latest.auc.lower > margin:
-        return f"it loses {effect.latest.auc} of AUC, and {margin:.2%} is allowed"
-    return _past_margins(effect.recent, budget)
+        return f"it loses {effect.latest.auc} of {metric}, and {margin:.2%} is allowed"
+    return _past_margins(effect.recent, budget, metric)
 
 
-def _past_margins(paired: Paired | None, budget: float) -> str | None:
+def _past_margins(paired: Paired | None, budget: float, metric: str) -> str | None:
     if paired and paired.auc.lower > budget:
-        return f"it loses {paired.auc} of AUC, and {budget:.2%} is allowed"
+        return f"it loses {paired.auc} of {metric}, and {budget:.2%} is allowed"
     if paired and paired.log_loss.lower > (
         LOG_LOSS_LIMIT if paired.periods >= LEAST_PERIODS else _BAD_DAYS_LOG_LOSS
     ):
@@ -128,7 +133,9 @@ def _auc_loss(ramp: Ramp, paired: Paired, now: float) -> Interval:
     return (ramp.in_last_stage and now >= ramp.deadline and paired.auc_at_one_look) or paired.auc
 
 
-def _lacking(ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float, now: float) -> str | None:
+def _lacking(
+    ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float, now: float, metric: str
+) -> str | None:
     """What the evidence for the next step still lacks."""
     if ramp.stage and not seen.stage_clicks:
         return "no click from this stage has matured yet"
@@ -136,7 +143,7 @@ def _lacking(ramp: Ramp, seen: Comparison, settings: LoopSettings, budget: float
     if paired is None:
         return f"{seen.impressions:,} matured impressions with {seen.clicks:,} clicks are too few to judge"
     for name, loss, margin in (
-        ("AUC", _auc_loss(ramp, paired, now), budget),
+        (metric, _auc_loss(ramp, paired, now), budget),
         ("log loss", paired.log_loss, LOG_LOSS_LIMIT),
     ):
         if loss.upper >= margin:

@@ -30,7 +30,7 @@ from secateur_core.logs.splits import LABEL, TIME, UNIT
 from secateur_core.settings import Settings
 from secateur_service.engine import Engine, answering_version
 
-POSITION = "__position__"
+LINE = "__line__"
 _LEAST_ROWS, _TIMED_ROWS = 2_000, 256
 _MARGIN = 1.01
 
@@ -118,7 +118,7 @@ def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> O
     refuse_weights(settings)
     if log.roles.time is None:
         raise InputError("A backtest needs to know when each row was shown. Name that column with --time.")
-    rows = log.rows.with_row_index(POSITION).sort(TIME, maintain_order=True).collect()
+    rows = log.rows.with_row_index(LINE).sort(TIME, maintain_order=True).collect()
     if missing := rows[TIME].null_count():
         raise InputError(
             f"{missing:,} rows have no time in {log.roles.time!r}. A backtest needs one in each."
@@ -138,9 +138,7 @@ def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> O
         update={"prometheus": None, "approval": False, "run_schedule": True}
     )
     rehearsal = Rehearsal(home, settings.model_copy(update={"loop": unattended}), start)
-    first = rehearsal.go_live(
-        Rows(columns, log.roles, rows[:done].drop(POSITION).lazy(), float(times[done - 1]))
-    )
+    first = rehearsal.go_live(Rows(columns, log.roles, rows[:done].drop(LINE).lazy(), float(times[done - 1])))
     frozen, parts, now = Scorer.from_registry(rehearsal.registry, first), [], start
     replay = _Replay(rehearsal, columns, rows[done - _TIMED_ROWS : done])
     try:
@@ -157,7 +155,7 @@ def backtest(log: Log, start: float | None, settings: Settings, home: Path) -> O
                 rehearsal.tick(now)
     finally:
         rehearsal.engine.close()
-    served = pl.concat(parts).sort(POSITION).drop(POSITION)
+    served = pl.concat(parts).sort(LINE).drop(LINE)
     sound = without(served, rehearsal.controller.labeller.state.excluded(rehearsal.registry))
     revisions = list(rehearsal.log.history())[::-1]
     decisions = [each for each in revisions if each.action != "refresh"]
@@ -197,7 +195,7 @@ class _Replay:
                 rows.filter(mask)
             )
             speedups[mask] = self._speedup(version, rollout.refresh_of(version))
-        return rows.select(POSITION, TIME, UNIT, LABEL).with_columns(
+        return rows.select(LINE, TIME, UNIT, LABEL).with_columns(
             version=pl.Series(versions), speedup=speedups, score=np.concatenate(scores), dense=dense
         )
 

@@ -13,7 +13,7 @@ from secateur.monitoring.limits import past_limits
 from secateur.rollouts import transitions
 from secateur.simulation.traffic import Traffic, as_rows
 from secateur.simulator import Simulator, World
-from secateur.status.text import describe_comparison, describe_quality, notes
+from secateur.status.text import describe_comparisons, describe_qualities, notes
 from secateur.upkeep.reading import read_drift
 from secateur.upkeep.refresh.job import refresh_now
 from secateur.upkeep.reprune import reprune
@@ -144,8 +144,8 @@ class Demo:
         snapshot = self._measured(
             "the A/B test", lambda now: any(seen.clicks > 3_000 for seen in now.comparisons)
         )
-        say("\n".join(line for quality in snapshot.qualities for line in describe_quality(quality)))
-        say("\n".join([f"Against {parent}:", *map(describe_comparison, snapshot.comparisons)]))
+        say("\n".join(describe_qualities(snapshot)))
+        say("\n".join([f"Against {parent}:", *describe_comparisons(snapshot)]))
         self._change(
             lambda current: transitions.promote(
                 current, first, "operator", f"An operator gave {first} all traffic."

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from typing import Any
 
 import polars as pl
@@ -15,10 +15,11 @@ from secateur_core.errors import InputError, SecateurError
 from secateur_core.features.schema import Column
 from secateur_core.files import scratch_folder
 from secateur_core.logs.log import read_log
-from secateur_core.logs.splits import LABEL, TIME, UNIT
+from secateur_core.logs.splits import GROUP, LABEL, POSITION, TIME, UNIT
 from secateur_core.settings import Settings
 
 _MOST_ROWS = 100
+_SENT_AS = ("quantity", "vector")
 
 
 @dataclass(frozen=True)
@@ -28,30 +29,35 @@ class Visit:
     time: float | None
     unit: str | None
     rows: list[dict[str, Any]]
+    shown: list[int]
     clicked: list[int]
 
     def request(self) -> dict[str, Any]:
         return {"unit": self.unit, "rows": self.rows}
 
     def feedback(self, request_id: str) -> dict[str, Any]:
-        return {"request_id": request_id, "shown": list(range(len(self.rows))), "clicked": self.clicked}
+        return {"request_id": request_id, "shown": self.shown, "clicked": self.clicked}
 
 
 def visits(rows: pl.DataFrame, columns: Sequence[Column]) -> Iterator[Visit]:
-    """In the order of the rows. A row whose unit or time is not known is a visit of its own."""
+    """In the order of the rows. One without a request, or a unit and a time, is a visit of its own."""
     features = pl.DataFrame([rows[column.name] for column in columns]).iter_rows(named=True)
-    about = zip(rows[TIME], rows[UNIT], rows[LABEL], features, strict=True)
-    for (time, unit), group in groupby(about, key=lambda row: row[:2]):
-        while part := list(islice(group, 1 if time is None or unit is None else _MOST_ROWS)):
-            yield Visit(
-                time, unit, [row[3] for row in part], [index for index, row in enumerate(part) if row[2]]
-            )
+    groups, positions = (rows.get_column(name, default=repeat(None)) for name in (GROUP, POSITION))
+    about = zip(rows[TIME], rows[UNIT], groups, positions, rows[LABEL], features, strict=False)
+    for (time, unit, request), together in groupby(about, key=lambda row: row[:3]):
+        while part := list(
+            islice(together, _MOST_ROWS if request or not (time is None or unit is None) else 1)
+        ):
+            clicked = [index for index, row in enumerate(part) if row[4]]
+            shown = sorted(range(len(part)), key=lambda index: part[index][3] or 0)
+            yield Visit(time, unit, [row[5] for row in part], shown, clicked)
 
 
 def refuse_weights(settings: Settings) -> None:
-    if settings.data.weight:
+    if settings.data.weight or (settings.data.negative_rate or 1) < 1:
         raise InputError(
-            "Feedback carries no sample weight, so a weighted log cannot be sent. Unset data.weight."
+            "Feedback carries no sample weight, so a weighted or sampled log cannot be sent. Unset "
+            "data.weight and data.negative_rate."
         )
 
 
@@ -60,9 +66,13 @@ def replay(data: str, url: str, settings: Settings, limit: int | None = None) ->
     refuse_weights(settings)
     counts, versions = Counter[str](), Counter[str]()
     with closing(Client(url, settings)) as client, scratch_folder() as workdir:
-        # Times and lists go as the file spells them, since only the model knows their pattern and separator.
+        # Times and lists go as the file spells them, since only the model knows their patterns.
         columns = [
-            Column(column["name"], "quantity" if column["kind"] == "quantity" else "id")
+            Column(
+                column["name"],
+                column["kind"] if column["kind"] in _SENT_AS else "id",
+                width=column.get("width", 1),
+            )
             for column in client.call(f"/v1/models/{settings.name}")["columns"]
         ]
         if not columns:

@@ -60,16 +60,16 @@ def _colour(version: str, order: Sequence[str]) -> str:
 def _charts(snapshot: Snapshot, order: tuple[str, ...]) -> list[tuple[str, Markup]]:
     limits = snapshot.limits
     figures: list[tuple[str, Callable[[Quality], Interval | float | None], tuple[float, ...], str]] = [
-        ("AUC on what each version showed", lambda each: each.auc, (), "{x:.3f}"),
+        (f"{snapshot.metric} on what each version showed", lambda each: each.auc, (), "{x:.3f}"),
         ("CTR", lambda each: each.ctr, (), "{x:.1%}"),
         (
-            "Compression gap: AUC lost against the parent",
+            f"Compression gap: {snapshot.metric} lost against the parent",
             lambda each: each.drift.gap,
             (limits["compression_gap"],),
             "{x:.2%}",
         ),
         (
-            "Staleness: AUC lost against an up-to-date model",
+            f"Staleness: {snapshot.metric} lost against an up-to-date model",
             lambda each: each.drift.staleness,
             (limits["staleness"],),
             "{x:.1%}",

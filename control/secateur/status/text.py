@@ -1,11 +1,12 @@
 """What `secateur status` prints."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from secateur.labelling.books import Books
-from secateur.monitoring.figures import Comparison, Quality, Snapshot
+from secateur.monitoring.figures import Snapshot
 from secateur.monitoring.overview import Overview, doubts, moment
 from secateur_core.home.rollout import Rollout
 
@@ -63,23 +64,24 @@ def describe_rollout(rollout: Rollout) -> list[str]:
     return lines
 
 
-def describe_quality(quality: Quality) -> list[str]:
-    auc = "unknown" if quality.auc is None else f"{quality.auc:.4f}"
-    drift = quality.drift
-    figures = {"gap": drift.gap, "staleness": drift.staleness, "calibration": drift.calibration}
-    return [
-        f"  {quality.version:<5}{quality.impressions:,} impressions, CTR {quality.ctr:.2%}, AUC {auc}, "
-        f"log loss {quality.log_loss:.4f}",
-        " " * 7 + ", ".join(f"{name} {figure or 'unknown'}" for name, figure in figures.items()),
-    ]
+def describe_qualities(snapshot: Snapshot) -> Iterator[str]:
+    for quality in snapshot.qualities:
+        auc, drift = "unknown" if quality.auc is None else f"{quality.auc:.4f}", quality.drift
+        figures = {"gap": drift.gap, "staleness": drift.staleness, "calibration": drift.calibration}
+        yield (
+            f"  {quality.version:<5}{quality.impressions:,} impressions, CTR {quality.ctr:.2%}, "
+            f"{snapshot.metric} {auc}, log loss {quality.log_loss:.4f}"
+        )
+        yield " " * 7 + ", ".join(f"{name} {figure or 'unknown'}" for name, figure in figures.items())
 
 
-def describe_comparison(seen: Comparison) -> str:
-    paired = seen.balanced or seen.pooled
-    return (
-        f"  {seen.version:<5}on {seen.impressions:,} impressions: "
-        f"AUC loss {paired.auc if paired else 'unknown'}, CTR change {seen.ctr_change or 'unknown'}"
-    )
+def describe_comparisons(snapshot: Snapshot) -> Iterator[str]:
+    for seen in snapshot.comparisons:
+        paired = seen.balanced or seen.pooled
+        yield (
+            f"  {seen.version:<5}on {seen.impressions:,} impressions: {snapshot.metric} loss "
+            f"{paired.auc if paired else 'unknown'}, CTR change {seen.ctr_change or 'unknown'}"
+        )
 
 
 def notes(snapshot: Snapshot) -> list[str]:
@@ -89,7 +91,9 @@ def notes(snapshot: Snapshot) -> list[str]:
         for unit, share in snapshot.heavy_units.items()
     ]
     if (effect := snapshot.refresh) and (paired := effect.recent or effect.latest):
-        found.append(f"Refreshing changes the AUC of {snapshot.incumbent} by {paired.auc.negated()}.")
+        found.append(
+            f"Refreshing changes the {snapshot.metric} of {snapshot.incumbent} by {paired.auc.negated()}."
+        )
     if snapshot.journal_chance < 1:
         found.append(
             f"The journal keeps the requests of {snapshot.journal_chance * 100:.3g}% of the units, which "
@@ -114,9 +118,7 @@ def as_text(view: Overview, alarms: list[str]) -> str:
         lines += ["", "There are no live figures. `secateur up` or `secateur control` measures them."]
     else:
         lines += ["", f"Live quality, labelled up to {moment(view.snapshot.labelled_until)}"]
-        lines += [line for quality in view.snapshot.qualities for line in describe_quality(quality)] or [
-            "  No impression has matured lately."
-        ]
+        lines += [*describe_qualities(view.snapshot)] or ["  No impression has matured lately."]
         lines += [f"  {note}" for note in notes(view.snapshot)]
         if view.snapshot.qualities and (unclear := doubts(view)):
             lines.append(f"  Unknown, or too wide to tell from the limit: {', '.join(unclear)}.")
@@ -124,7 +126,7 @@ def as_text(view: Overview, alarms: list[str]) -> str:
         lines += [
             "",
             f"Against {view.rollout.incumbent}",
-            *map(describe_comparison, view.current.comparisons),
+            *describe_comparisons(view.current),
         ]
         lines += [f"  {view.current.outlook}"] if view.current.outlook else []
     if view.next_run:

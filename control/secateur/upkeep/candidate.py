@@ -22,11 +22,13 @@ from secateur_compress import jobs
 from secateur_compress.parents.kinds import retrained_parent
 from secateur_compress.parents.parent import Parent
 from secateur_core.console import say
+from secateur_core.features.schema import Schema
 from secateur_core.features.scorer import Scorer
 from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import Manifest
 from secateur_core.home.refreshes import RefreshLog
 from secateur_core.home.rollout import Rollout, RolloutLog
+from secateur_core.logs.names import folded
 from secateur_core.logs.splits import Splits
 from secateur_core.settings import Settings
 from secateur_core.settings.compression import LOG_LOSS_LIMIT, Architecture
@@ -50,7 +52,7 @@ class CandidateMaker:
         self.log, self.registry, self.incumbent, self.plan = log, log.registry, incumbent, plan
         self.old_parent = self.registry.manifest(incumbent.dense_version)
         self.budget = budget_of(settings, incumbent)
-        self.settings = _inheriting(settings, self.old_parent, self.budget)
+        self.settings = _inheriting(settings, incumbent, self.registry.schema(incumbent), self.budget)
         self._still_alone = still_alone
         self._told: list[str] = []
 
@@ -91,7 +93,8 @@ class CandidateMaker:
         loop, rollout = self.settings.loop, self.log.latest()
         refresh = rollout.refresh_of(self.incumbent.version) if rollout else 0
         splits = rows.split(self.budget, loop.half_life, self.settings.train.seed, unseen_after)
-        test, parent = ForwardTest(splits, loop, refreshed=bool(refresh)), self.old_parent
+        parent = self.old_parent
+        test = ForwardTest(splits, self.settings, self.incumbent.position_bias, refreshed=bool(refresh))
         if given_parent:
             if self._beats_old_parent(test, self._forward(test, given_parent), given_parent.version):
                 parent = given_parent
@@ -239,11 +242,15 @@ class CandidateMaker:
             self._tell(f"The rollout of {candidate.version} has begun, in the shadow.")
 
 
-def _inheriting(settings: Settings, parent: Manifest, budget: float) -> Settings:
-    """The parent's architecture and the incumbent's budget go on, unless the settings name others."""
-    train = settings.train
-    if "arch" not in train.model_fields_set and parent.architecture in get_args(Architecture):
-        train = train.model_copy(update={"arch": parent.architecture})
-    return settings.model_copy(
-        update={"train": train, "compress": settings.compress.model_copy(update={"budget": budget})}
+def _inheriting(settings: Settings, incumbent: Manifest, schema: Schema, budget: float) -> Settings:
+    """The incumbent's architecture, budget and target go on, unless the settings name others."""
+    train, asked, target = settings.train, settings.compress, incumbent.target
+    if "arch" not in train.model_fields_set and incumbent.architecture in get_args(Architecture):
+        train = train.model_copy(update={"arch": incumbent.architecture})
+    # Live rows have no other columns than the features.
+    features = {folded(column.name) for column in schema.columns}
+    slices = tuple(name for name in asked.slice or target.slices if folded(name) in features)
+    compress = asked.model_copy(
+        update={"budget": budget, "metric": asked.metric or target.metric, "slice": slices}
     )
+    return settings.model_copy(update={"train": train, "compress": compress})

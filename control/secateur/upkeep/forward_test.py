@@ -1,5 +1,6 @@
 """Judging models on rows that came after all that they trained on, as they would have been served."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ from secateur.monitoring.figures import Interval
 from secateur.monitoring.intervals import one_look
 from secateur.monitoring.tally import GROUPS, Tally
 from secateur.upkeep.refresh.learner import TRAINED_ON, Learner
-from secateur.upkeep.refresh.lessons import MOST_STORED_ROWS
+from secateur.upkeep.refresh.lessons import MOST_STORED_ROWS, where_shown
 from secateur_core.features.schema import Schema
 from secateur_core.features.scorer import Scorer
-from secateur_core.logs.splits import LABEL, TIME, WEIGHT, Splits, unit_codes
+from secateur_core.logs.splits import TIME, Splits, unit_codes
 from secateur_core.quality.levels import shift_to_mean
 from secateur_core.quality.metrics import logits_of, relative_loss
-from secateur_core.settings.loop import LoopSettings
+from secateur_core.quality.outcomes import Outcomes, metric_title
+from secateur_core.settings import Settings
 
 _IN_TEST = "__in_test__"
 _MOST_PERIODS, _ALPHA = 30, 0.025
@@ -27,16 +29,17 @@ class Change(NamedTuple):
 
     auc_loss: Interval
     log_loss_rise: Interval
+    metric: str
 
     def __str__(self) -> str:
-        loss = self.auc_loss
-        return f"gains {loss.negated()} of AUC" if loss.estimate <= 0 else f"loses {loss} of AUC"
+        loss, title = self.auc_loss, metric_title(self.metric)
+        return f"gains {loss.negated()} of {title}" if loss.estimate <= 0 else f"loses {loss} of {title}"
 
 
 class ForwardTest:
-    def __init__(self, splits: Splits, settings: LoopSettings, *, refreshed: bool) -> None:
+    def __init__(self, splits: Splits, settings: Settings, bias: Sequence[float], *, refreshed: bool) -> None:
         """If `refreshed`, each model learns the rows as it goes, once it has scored their period."""
-        self._settings, self.refreshed = settings, refreshed
+        self._settings, self._bias, self.refreshed = settings.loop, bias, refreshed
         self._earlier = (
             splits.train.top_k(MOST_STORED_ROWS, by=TIME).sort(TIME).collect() if refreshed else None
         )
@@ -46,8 +49,11 @@ class ForwardTest:
         )
         self._held_out = pl.concat(parts).sort(TIME).collect()
         self._rows = self._held_out.filter(_IN_TEST)
+        self._outcomes = Outcomes.of(self._rows, splits.roles, settings.compress.target.metric)
         times = self._rows[TIME].to_numpy()
-        self._periods = times // max(settings.period, np.ptp(times) / _MOST_PERIODS) if len(times) else times
+        self._periods = (
+            times // max(self._settings.period, np.ptp(times) / _MOST_PERIODS) if len(times) else times
+        )
 
     def scores(self, scorer: Scorer, parent: Schema, trained_until: float = np.inf) -> np.ndarray:
         if self._earlier is None:
@@ -58,14 +64,15 @@ class ForwardTest:
                 self._held_out.drop(_IN_TEST).with_columns(pl.lit(False).alias(TRAINED_ON)),
             ]
         )
-        served = Learner.new(scorer.schema, parent).learn(rows, scorer.score_frame(rows), self._settings)
+        own = where_shown(scorer.score_frame(rows), rows, self._bias)
+        served = Learner.new(scorer.schema, parent).learn(rows, own, self._settings)
         return served[self._earlier.height :][self._held_out[_IN_TEST].to_numpy()]
 
     def change(self, old: np.ndarray, new: np.ndarray) -> Change:
         blocks = [np.flatnonzero(self._periods == period) for period in np.unique(self._periods)]
         before = self._tally(blocks, [old[block] for block in blocks])
         if not before.has_auc:
-            return Change(*[Interval(np.nan, np.nan, np.nan)] * 2)
+            return Change(unknown := Interval(np.nan, np.nan, np.nan), unknown, self._outcomes.metric)
         # Refreshed versions share one guess at the base rate.
         after = self._tally(
             blocks,
@@ -74,15 +81,14 @@ class ForwardTest:
         return Change(
             one_look(relative_loss(before.auc(), after.auc()), _ALPHA),
             one_look(relative_loss(before.log_loss(), after.log_loss()), _ALPHA).negated(),
+            self._outcomes.metric,
         )
 
     def _tally(self, blocks: list[np.ndarray], scores: list[np.ndarray]) -> Tally:
         """As the controller sums live rows, so that a ramp goes on to measure the same thing."""
-        rows = self._rows
-        labels, weights, groups = rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy(), unit_codes(rows) % GROUPS
-        parts = zip(blocks, scores, strict=True)
+        groups, parts = unit_codes(self._rows) % GROUPS, zip(blocks, scores, strict=True)
         return Tally.by_period(
-            [Tally.of(labels[block], each, weights[block], groups[block]) for block, each in parts]
+            [Tally.of(self._outcomes.part(block), each, groups[block]) for block, each in parts]
         )
 
 

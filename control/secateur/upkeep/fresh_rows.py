@@ -1,5 +1,7 @@
-"""Compressing a parent that exists already: which one, and on a new log."""
+"""Compressing a parent that exists already: which one, and on a new log, read as its first was."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +9,17 @@ import polars as pl
 
 from secateur.upkeep.training_rows import LOG_WEIGHT
 from secateur_core.console import say
+from secateur_core.errors import InputError
 from secateur_core.home.manifest import Manifest
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog
-from secateur_core.logs.splits import LABEL, TIME, Splits
+from secateur_core.logs.splits import LABEL, TIME, WEIGHT, Splits, weighted_up
 from secateur_core.logs.splitting import load_splits
 from secateur_core.settings import Settings
+from secateur_core.settings.data import DataSettings
 
 _KEY = "__key__"
+_UNCLEAR, _CLEAR_RATE = 0.2, 0.5
 
 
 def default_parent(registry: Registry) -> Manifest:
@@ -31,6 +36,29 @@ def default_parent(registry: Registry) -> Manifest:
     return next(filter(is_wanted, parents), None) or registry.newest_parent()
 
 
+def as_sampled(
+    rows: pl.LazyFrame, first: Splits, settings: DataSettings, source: str
+) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
+    """What weights a later log. If the first one kept a share of its non-clicks, this one may have too."""
+    if settings.negative_rate or not (rate := first.roles.negative_rate):
+        return lambda frame: frame
+    clicks, others = ((pl.col(LABEL) == label) * pl.col(WEIGHT).cast(float) for label in (1, 0))
+    ours, usual = (
+        each.select((clicks.sum() / others.sum()).log()).collect().item() for each in (rows, first.test)
+    )
+    likeness = (ours - usual) / -math.log(rate)
+    if not (math.isfinite(likeness) and abs(likeness - 0.5) > _UNCLEAR and rate <= _CLEAR_RATE):
+        raise InputError(
+            f"The model's first log kept {rate:.3g} of its non-clicks, and the click rate of {source} does "
+            "not show whether it did the same. Say so with --negative-rate, which is 100% if it kept all."
+        )
+    rate = rate if likeness > 0.5 else 1.0
+    say(
+        f"By its click rate, {source} kept {rate * 100:.3g}% of its non-clicks. --negative-rate settles that."
+    )
+    return lambda frame: frame.with_columns(weighted_up(rate))
+
+
 def load_fresh_splits(
     registry: Registry,
     parent: Manifest,
@@ -42,9 +70,17 @@ def load_fresh_splits(
 ) -> Splits:
     """Read the log as the parent read its own, and hold out no row that the parent trained on."""
     old = registry.splits(parent)
-    roles = old.roles.model_dump() | settings.data.model_dump(exclude_none=True)
-    reading = settings.data.model_copy(update={role: roles[role] for role in old.roles.model_dump()})
-    new = load_splits(data, reading, workdir, valid=valid, test=test, seed=parent.seed, columns=old.columns)
+    new = load_splits(
+        data,
+        settings.data.like(old.roles),
+        workdir,
+        valid=valid,
+        test=test,
+        seed=parent.seed,
+        columns=old.columns,
+        slices=settings.compress.slice,
+    )
+    new = new.changed(as_sampled(new.train, old, settings.data, data))
 
     names = [column.name for column in old.columns] + [LABEL, TIME]
     key = pl.struct(pl.selectors.by_name(names)).hash().alias(_KEY)

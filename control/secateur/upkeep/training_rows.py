@@ -11,7 +11,7 @@ import polars as pl
 
 from secateur.labelling.checkpoint import load_checkpoint
 from secateur.labelling.exclusions import without
-from secateur.labelling.labelled import list_labelled, read_rows, write_rows
+from secateur.labelling.labelled import list_labelled, read_rows, with_role_columns, write_rows
 from secateur.labelling.unit_weights import with_capped_units
 from secateur.upkeep.thinning import CHANCE, find_horizon, thin
 from secateur_core.console import say
@@ -20,7 +20,7 @@ from secateur_core.features.conform import conform
 from secateur_core.features.schema import Column
 from secateur_core.home.manifest import Manifest, Roles
 from secateur_core.home.registry import Registry
-from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT, Splits
+from secateur_core.logs.splits import GROUP, LABEL, TIME, UNIT, WEIGHT, Splits, role_columns, whole_groups
 from secateur_core.settings.loop import DAY, LoopSettings
 
 LOG_WEIGHT = "__log_weight__"
@@ -58,12 +58,17 @@ def ingest(registry: Registry, rows: pl.LazyFrame) -> tuple[int, int]:
     for start in range(0, rows.select(pl.len()).collect().item(), _PART_ROWS):
         part = rows.slice(start, _PART_ROWS).collect()
         # Named by their content, so that a command that is repeated adds nothing.
-        name = hashlib.sha256(part.write_csv().encode()).hexdigest()[:32]
+        name = hashlib.sha256(_as_text(part).encode()).hexdigest()[:32]
         key = f"{_ingested_folder(registry)}/{name}-{part.height}.parquet"
         counts[key in stored] += part.height
         if key not in stored:
             write_rows(registry, key, part.with_columns(pl.col(TIME).fill_null(registry.clock())))
     return counts[0], counts[1]
+
+
+def _as_text(rows: pl.DataFrame) -> str:
+    vectors = pl.selectors.array().as_expr().cast(pl.List(pl.String)).list.join("|")
+    return rows.with_columns(vectors).write_csv()
 
 
 def trained_until(manifest: Manifest) -> float:
@@ -97,7 +102,7 @@ class Rows:
 
     def split(self, budget: float, half_life: float, seed: int, unseen_after: float = 0.0) -> Splits:
         """Hold out the newest rows, all of them later than `unseen_after`, and train on those before."""
-        rows = self.frame.select(TIME, LABEL, age=self.age, draw=_draw(seed)).collect()
+        rows = self.frame.select(TIME, LABEL, age=self.age, draw=self._draw(seed)).collect()
         recent = rows.top_k(max(int((rows["age"] < half_life).sum()), LEAST_POOL_ROWS), by=TIME)
         rate = recent.select(pl.mean(LABEL)).item() or 0.0
         clicks = _GATE_CLICKS * max(_GATE_BUDGET / budget, 1) ** 2
@@ -108,8 +113,8 @@ class Rows:
         time, draw = (
             rows.top_k(count, by=[TIME, "draw"]).bottom_k(1, by=[TIME, "draw"]).select(TIME, "draw").row(0)
         )
-        held_out = (pl.col(TIME) > time) | ((pl.col(TIME) == time) & (_draw(seed) >= draw))
-        test = _draw(seed + 1) < _TEST_SHARE
+        held_out = (pl.col(TIME) > time) | ((pl.col(TIME) == time) & (self._draw(seed) >= draw))
+        test = self._draw(seed + 1) < _TEST_SHARE
         splits = Splits(
             self.columns, self.roles, *map(self.frame.filter, (~held_out, held_out & ~test, held_out & test))
         )
@@ -123,15 +128,16 @@ class Rows:
             splits, train=splits.train.filter(half_lives < _FORGOTTEN_AFTER_HALF_LIVES).with_columns(weight)
         )
 
-
-def _draw(seed: int) -> pl.Expr:
-    return pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT, CHANCE)).hash(seed) / 2.0**64
+    def _draw(self, seed: int) -> pl.Expr:
+        draws = pl.struct(pl.exclude(LABEL, WEIGHT, LOG_WEIGHT, CHANCE)).hash(seed) / 2.0**64
+        return whole_groups(draws, seed) if GROUP in self.frame.collect_schema() else draws
 
 
 def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir: Path) -> Rows:
     """The first log, what was ingested and what was served, less the excluded periods, in `workdir`."""
     stored, checkpoint = registry.splits(parent), load_checkpoint(registry)
-    log = _first_log(stored, parent)
+    roles = role_columns(stored.roles, stored.columns)
+    log = _first_log(stored, parent, roles)
     log_rows, log_until = log.select(pl.len(), pl.max(TIME).fill_null(0)).collect().row(0)
     # A feed that has just broken has already cost the last window some clicks, without showing it yet.
     sound_until = checkpoint.labelled_until - settings.attribution_window
@@ -146,7 +152,9 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
         total += file.rows
     horizon = -np.inf
     if total > settings.max_training_rows:
-        undated = chain([log], (frame.lazy() for frame in read_conformed(registry, ingested, stored.columns)))
+        undated = chain(
+            [log], (frame.lazy() for frame in read_conformed(registry, ingested, stored.columns, roles))
+        )
         counts = [_counted(rows, settings.half_life) for rows in undated]
         dated = [(file.end, 1.0, file.rows) for file in served]
         counts.append(pl.DataFrame(dated, counts[0].schema, orient="row"))
@@ -154,8 +162,8 @@ def gather(registry: Registry, parent: Manifest, settings: LoopSettings, workdir
 
     def frames() -> Iterator[pl.DataFrame]:
         yield from log.collect_batches(chunk_size=_PART_ROWS)
-        yield from read_conformed(registry, ingested, stored.columns)
-        for frame in read_conformed(registry, [file.key for file in reversed(served)], stored.columns):
+        yield from read_conformed(registry, ingested, stored.columns, roles)
+        for frame in read_conformed(registry, [file.key for file in reversed(served)], stored.columns, roles):
             yield frame.filter(pl.col(TIME).is_between(log_until, sound_until, closed="none"))
 
     paths = []
@@ -182,13 +190,13 @@ def _counted(rows: pl.LazyFrame, half_life: float) -> pl.DataFrame:
     return rows.group_by(step).agg(pl.mean(TIME, CHANCE), rows=pl.len()).drop("step").collect()
 
 
-def _shaped(columns: Sequence[Column]) -> list[pl.Expr]:
+def _shaped(columns: Sequence[Column], roles: pl.Schema) -> list[pl.Expr]:
     # A selector by name, since `pl.col` reads a name such as "^a$" or "*" as a pattern.
-    names = [*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, LOG_WEIGHT, CHANCE]
+    names = [*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, *roles, LOG_WEIGHT, CHANCE]
     return [pl.selectors.by_name(name).as_expr() for name in names]
 
 
-def _first_log(stored: Splits, parent: Manifest) -> pl.LazyFrame:
+def _first_log(stored: Splits, parent: Manifest, roles: pl.Schema) -> pl.LazyFrame:
     rows = pl.concat([stored.train, stored.valid, stored.test], how="diagonal")
     if LOG_WEIGHT not in rows.collect_schema():
         time = pl.col(TIME).fill_null(parent.created).clip(upper_bound=parent.created)
@@ -196,11 +204,11 @@ def _first_log(stored: Splits, parent: Manifest) -> pl.LazyFrame:
     if CHANCE not in rows.collect_schema():
         rows = rows.with_columns(pl.lit(1.0).alias(CHANCE))
     rows = rows.filter(pl.col(LOG_WEIGHT).is_not_null()).with_columns(pl.col(LOG_WEIGHT).alias(WEIGHT))
-    return rows.select(_shaped(stored.columns))
+    return with_role_columns(rows, roles).select(_shaped(stored.columns, roles))
 
 
 def read_conformed(
-    registry: Registry, keys: Iterable[str], columns: Sequence[Column]
+    registry: Registry, keys: Iterable[str], columns: Sequence[Column], roles: pl.Schema
 ) -> Iterator[pl.DataFrame]:
     for key in keys:
         try:
@@ -209,10 +217,15 @@ def read_conformed(
             say(f"Left out: {error}")
             continue
         # Rows served by a model with other columns cannot teach this one.
-        if frame is not None and all(column.name in frame.columns for column in columns):
+        if frame is not None and all(_holds(frame, column) for column in columns):
             added = pl.lit(None, pl.Float32).alias(LOG_WEIGHT), pl.lit(1.0).alias(CHANCE)
             frame = conform(frame, columns).with_columns(added)
-            yield frame.select(_shaped(columns))
+            yield with_role_columns(frame.lazy(), roles).select(_shaped(columns, roles)).collect()
+
+
+def _holds(frame: pl.DataFrame, column: Column) -> bool:
+    dtype = frame.schema.get(column.name)
+    return dtype is not None and getattr(dtype, "size", 1) == column.width
 
 
 def _in_parts(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

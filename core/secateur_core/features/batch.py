@@ -1,7 +1,8 @@
 """Raw rows on their way to the encoder: checked, held by column, and otherwise changed as little as possible.
 
 A plain value is text, an integer, a finite float or None for an id; a number or None for a quantity; Unix
-seconds or None for a time; and a tuple of ids for a list. A JSON parser yields the first two by itself.
+seconds or None for a time; a tuple of ids for a list; and an array for a vector. A JSON parser yields the
+first two by itself.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ import msgspec
 
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Column
-from secateur_core.features.values import read_id, read_list, read_quantity, read_time
+from secateur_core.features.values import read_id, read_list, read_quantity, read_time, read_vector
 
 _PLAIN_IDS = {str, int, type(None)}
 
@@ -29,12 +30,13 @@ class Batch(NamedTuple):
 
     def unshared(self) -> list[Sequence[Any]]:
         """The columns with a value for each row."""
-        return [
-            [value for value, size in zip(values, self.sizes, strict=True) for _ in range(size)]
-            if self.shared and self.shared[index]
-            else values
-            for index, values in enumerate(self.columns)
-        ]
+        return [self.for_each_row(index) for index in range(len(self.columns))]
+
+    def for_each_row(self, column: int) -> Sequence[Any]:
+        values = self.columns[column]
+        if not (self.shared and self.shared[column]):
+            return values
+        return [value for value, size in zip(values, self.sizes, strict=True) for _ in range(size)]
 
 
 def join_batches(batches: Sequence[Batch]) -> Batch:
@@ -59,7 +61,7 @@ def plain_values(column: Column, values: Sequence[object]) -> Sequence[Any]:
         ]
     if column.kind == "id" and set(map(type, values)) <= _PLAIN_IDS:
         return values
-    read = {"id": read_id, "quantity": read_quantity, "time": read_time}[column.kind]
+    read = {"id": read_id, "quantity": read_quantity, "time": read_time, "vector": read_vector}[column.kind]
     return [read(column, value) for value in values]
 
 

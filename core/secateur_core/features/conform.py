@@ -34,15 +34,21 @@ def as_polars(frame: Any) -> pl.DataFrame:
         [
             pl.Series(str(name), cells.to_numpy(), nan_to_null=True)
             if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"
-            else pl.Series(str(name), cells.astype(object).where(cells.notna(), None).tolist(), strict=False)
+            else pl.Series(str(name), _objects(cells), strict=False)
             for name, cells in frame.items()
         ]
     )
 
 
+def _objects(cells: Any) -> list[Any]:
+    objects = cells.astype(object).where(cells.notna(), None).tolist()
+    return [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in objects]
+
+
 def conform(frame: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
-    """Ids become String ("" where missing), lists String joined by their separator, and quantities and
-    times (Unix seconds) Float64. Other columns are left as they are. Conforming twice changes nothing."""
+    """Ids become String ("" where missing), lists String joined by their separator, quantities and times
+    (Unix seconds) Float64, and vectors arrays of Float32 (NaN where missing). Other columns are left as they
+    are. Conforming twice changes nothing."""
     missing = [column.name for column in columns if column.name not in frame.columns]
     if missing:
         raise InputError(f"The rows lack the column {', '.join(map(repr, missing))}.")
@@ -50,7 +56,7 @@ def conform(frame: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
 
 
 def conform_series(series: pl.Series, column: Column) -> pl.Series:
-    if series.dtype.is_nested() and not (column.kind == "list" and series.dtype != pl.Struct):
+    if series.dtype.is_nested() and not (column.kind in ("list", "vector") and series.dtype != pl.Struct):
         raise InputError(f"Column {column.name!r} needs one {column.kind} a row, and holds {series.dtype}.")
     if series.dtype == pl.Binary:
         series = series.bin.encode("hex")
@@ -58,8 +64,8 @@ def conform_series(series: pl.Series, column: Column) -> pl.Series:
         series = series.cast(pl.String)
     elif series.dtype == pl.Duration:
         series = series.dt.total_microseconds() / 1e6
-    read = {"id": _ids, "list": _lists, "quantity": _quantities, "time": _times}[column.kind]
-    return read(series, column).alias(series.name)
+    read = {"id": _ids, "list": _lists, "quantity": _quantities, "time": _times, "vector": _vectors}
+    return read[column.kind](series, column).alias(series.name)
 
 
 def _patch(done: pl.Series, raw: pl.Series, odd: pl.Series, read: Callable[[object], object]) -> pl.Series:
@@ -99,12 +105,35 @@ def _lists(series: pl.Series, column: Column) -> pl.Series:
         joined = rows.group_by("row").agg(pl.col("part").str.join(separator)).sort("row")
         series = pl.repeat("", len(lists), eager=True).scatter(joined["row"], joined["part"])
     text = _ids(series, column)
+    if column.loose or column.padding:
+        piece = pl.element().str.strip_chars(values.WRAPPING if column.loose else "")
+        kept = piece.filter(~piece.is_in(["", column.padding]))
+        text = text.str.split(separator).list.eval(kept).list.join(separator)
     odd = (
         text.str.contains_any([".0", separator * 2, *values.BOOLEANS])
         | text.str.starts_with(separator)
         | text.str.ends_with(separator)
     )
     return _patch(text, text, odd, lambda value: separator.join(values.read_list(column, value)))
+
+
+def _vectors(series: pl.Series, column: Column) -> pl.Series:
+    if series.dtype == pl.Array(pl.Float32, column.width) and not series.has_nulls():
+        return pl.Series(series.to_numpy().clip(-values.LARGEST, values.LARGEST))
+    lists = as_lists(series)
+    whole = (lists.list.len() == column.width).fill_null(False)
+    for cell in lists.filter(~whole).drop_nulls().unique(maintain_order=True).to_list():
+        values.read_vector(column, cell)
+    matrix = np.full((len(series), column.width), np.nan, np.float32)
+    parts = conform_series(lists.filter(whole).explode(empty_as_null=False), Column(column.name, "quantity"))
+    matrix[whole.to_numpy()] = parts.to_numpy().reshape(-1, column.width)
+    return pl.Series(matrix, dtype=pl.Array(pl.Float32, column.width))
+
+
+def as_lists(vectors: pl.Series) -> pl.Series:
+    if vectors.dtype.is_nested():
+        return vectors.arr.to_list() if vectors.dtype == pl.Array else vectors
+    return vectors.cast(pl.String).str.extract_all(values.NUMBER_IN_A_VECTOR)
 
 
 def _quantities(series: pl.Series, column: Column) -> pl.Series:
@@ -123,6 +152,9 @@ def _times(series: pl.Series, column: Column) -> pl.Series:
         nothing = pl.repeat(None, len(series), dtype=pl.Float64, eager=True)
         return _patch(nothing, series, series.is_not_null(), read)
     numbers = series.cast(pl.Float64, strict=False).to_numpy()
+    if column.dated:
+        serial = (values.SERIAL_DAYS[0] <= numbers) & (numbers <= values.SERIAL_DAYS[1])
+        numbers = np.where(serial, np.round((numbers.clip(0, 1e6) - values.SERIAL_1970) * 86_400), numbers)
     sizes = np.abs(numbers)
     units = np.select(
         [sizes >= size for size, _ in values.TIME_UNITS], [u for _, u in values.TIME_UNITS], 1.0

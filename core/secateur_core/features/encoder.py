@@ -9,8 +9,9 @@ import numpy as np
 
 from secateur_core.features import lookups
 from secateur_core.features.batch import Batch, batch_of_rows
-from secateur_core.features.lookups import FLAG_BITS, NULL, UNSEEN, Lookup, Placed
-from secateur_core.features.schema import FALLBACK, IDS, NUMBERS, PADDING, Schema
+from secateur_core.features.derived import Derived
+from secateur_core.features.lookups import CUT, FLAG_BITS, NULL, UNSEEN, Lookup, Placed
+from secateur_core.features.schema import FALLBACK, IDS, NUMBERS, PADDING, Column, Schema
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,6 +36,24 @@ class _Step(NamedTuple):
     shared: bool
 
 
+def kept_ids(lists: "pl.Series", column: Column, width: int) -> "pl.Series":
+    """Of each conformed list, the ids that a field of this width reads."""
+    ids = lists.str.split(column.separator).list
+    return ids.head(width) if column.newest == "first" else ids.tail(width)
+
+
+def cut_lists(schema: Schema, frame: "pl.DataFrame") -> dict[str, float]:
+    """For each column with lists that are too long for its field, their share of the conformed rows."""
+    separators = {column.name: column.separator for column in schema.columns}
+    cut = {
+        field.column: frame[field.column].str.count_matches(separators[field.column], literal=True)
+        >= field.width
+        for field in schema.fields
+        if field.kind == "list"
+    }
+    return {name: int(rows.sum()) / len(rows) for name, rows in cut.items() if rows.any()}
+
+
 class Encoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -43,8 +62,11 @@ class Encoder:
         pairs = zip(schema.fields, schema.offsets, strict=False)
         ordered = sorted(pairs, key=lambda pair: pair[0].kind == "number")
         slots = [0, *accumulate(field.width for field, _ in ordered)]
+        # A derived field reads a column of its own, which comes after the raw ones.
+        self._derived = Derived(schema)
+        places = {field: len(schema.columns) + index for index, field in enumerate(self._derived.fields)}
         placed = [
-            Placed(field, position[field.column], offset, slot)
+            Placed(field, places[field] if field.is_derived else position[field.column], offset, slot)
             for (field, offset), slot in zip(ordered, slots, strict=False)
         ]
         self._indexed = [each for each in placed if each.field.kind != "number"]
@@ -57,6 +79,7 @@ class Encoder:
 
     def encode_batch(self, batch: Batch) -> Encoded:
         """A shared value is encoded once."""
+        batch = self._derived.added_to(batch) if self._derived.fields else batch
         size, columns, sizes = batch.size, batch.columns, batch.sizes
         codes = np.empty((self._slots, size), np.int32)
         for look_up, sources, slots, shared in self._plan(batch.shared) if size else ():
@@ -76,12 +99,23 @@ class Encoder:
             inputs[NUMBERS] = np.ascontiguousarray(numbers.T)
         return Encoded(inputs, codes)
 
-    def count_misses(self, codes: np.ndarray) -> dict[str, tuple[int, int]]:
-        """For each field's name, how many values were outside its vocabulary, and how many were missing."""
-        unseen, nulls = (((codes & flag).sum(1, np.int32) // flag).tolist() for flag in (UNSEEN, NULL))
+    def count_misses(self, codes: np.ndarray) -> dict[str, tuple[int, int, int]]:
+        """By each field's name, how many values were unseen, how many missing, and how many lists cut."""
+        flags = UNSEEN, NULL, CUT
+        unseen, nulls, cuts = (((codes & flag).sum(1, np.int32) // flag).tolist() for flag in flags)
         return {
-            field.name: (sum(unseen[slot : slot + field.width]), nulls[slot])
+            field.name: (sum(unseen[slot : slot + field.width]), nulls[slot], cuts[slot])
             for field, _, _, slot in self._indexed + self._numbers
+        }
+
+    def unseen_rows(self, frame: "pl.DataFrame") -> dict[str, np.ndarray]:
+        """For each column of ids or lists that is read, which conformed rows hold an id without a row."""
+        return {
+            each.field.column: np.any(
+                np.equal(self._encode_series(each, frame[each.field.column]), FALLBACK), 0
+            )
+            for each in self._indexed
+            if each.field.kind in ("id", "list")
         }
 
     @cached_property
@@ -108,7 +142,8 @@ class Encoder:
             groups.append((lookups.bucket_lookup(some), some))
         for placed in fields:
             if placed.field.kind == "list":
-                groups.append((lookups.list_lookup(placed, self._id_codes[placed.slot]), [placed]))
+                newest = self.schema.columns[placed.column].newest
+                groups.append((lookups.list_lookup(placed, self._id_codes[placed.slot], newest), [placed]))
             elif placed.field.kind in ("hour", "weekday"):
                 groups.append((lookups.cycle_lookup(placed), [placed]))
         return [
@@ -123,15 +158,19 @@ class Encoder:
 
     def encode_frame(self, frame: "pl.DataFrame") -> Inputs:
         """Encode a frame that `conform` has been through."""
-        inputs = {}
+        inputs, derived = {}, self._derived.of_frame(frame)
+
+        def series_of(placed: Placed) -> "pl.Series":
+            return derived[placed.field.name] if placed.field.is_derived else frame[placed.field.column]
+
         if self._indexed:
             ids = np.empty((self._id_slots, len(frame)), np.int32)
             for placed in self._indexed:
-                for slot, rows in enumerate(self._encode_series(placed, frame[placed.field.column])):
+                for slot, rows in enumerate(self._encode_series(placed, series_of(placed))):
                     np.add(rows, placed.offset, out=ids[placed.slot + slot], dtype=np.int32, casting="unsafe")
             inputs[IDS] = np.ascontiguousarray(ids.T)
         if self._numbers:
-            numbers = [frame[placed.field.column].fill_null(0).to_numpy() for placed in self._numbers]
+            numbers = [series_of(placed).fill_null(0).to_numpy() for placed in self._numbers]
             inputs[NUMBERS] = np.stack(numbers, axis=1, dtype=np.float32)
         return inputs
 
@@ -151,7 +190,7 @@ class Encoder:
         if field.kind == "id":
             return [look_up(series)]
         if field.kind == "list":
-            lists = series.str.split(self.schema.columns[placed.column].separator)
+            lists = kept_ids(series, self.schema.columns[placed.column], field.width)
             parts = (lists.list.get(slot, null_on_oob=True).fill_null("") for slot in range(field.width))
             return [np.where((part == "").to_numpy(), PADDING, look_up(part)) for part in parts]
         numbers = series.fill_null(0).to_numpy()

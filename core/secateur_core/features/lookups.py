@@ -1,6 +1,7 @@
 """Plain values to rows of the table, for a few rows at a time. The loops over values all run in C.
 
-A lookup yields codes: a row of the table, shifted left past two flags that say why the value fell back.
+A lookup yields codes: a row of the table, shifted left past flags that say why the value fell back, and
+whether a list was too long.
 """
 
 import re
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secateur_core.features.schema import FALLBACK, PADDING, Field
+from secateur_core.features.schema import FALLBACK, PADDING, End, Field
 
-FLAG_BITS, UNSEEN, NULL = 2, 1, 2
+FLAG_BITS, UNSEEN, NULL, CUT = 3, 1, 2, 4
 
 # Seconds in a step, steps in the cycle, and the step that 1970-01-01, a Thursday, falls on.
 _CYCLES = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
@@ -61,6 +62,8 @@ def cycle_steps(kind: str, seconds: np.ndarray) -> np.ndarray:
 
 def floats(columns: Sequence[Sequence[Any]], size: int) -> np.ndarray:
     """None becomes NaN."""
+    if all(type(column) is np.ndarray for column in columns):
+        return np.array(columns)
     return np.fromiter(chain.from_iterable(columns), np.float64, len(columns) * size).reshape(-1, size)
 
 
@@ -75,16 +78,19 @@ def id_lookup(fields: Sequence[Placed], codes: Sequence[dict[object, int]]) -> L
     return look_up
 
 
-def list_lookup(placed: Placed, codes: dict[object, int]) -> Lookup:
+def list_lookup(placed: Placed, codes: dict[object, int], newest: End) -> Lookup:
     width, miss, padding = placed.field.width, repeat(placed.code(FALLBACK, UNSEEN)), placed.code(PADDING)
     tails = [[padding] * (width - length) for length in range(width + 1)]
     tails[0][0] |= NULL
+    window = slice(width) if newest == "first" else slice(-width, None)
 
     def look_up(columns: Sequence[Sequence[Any]], size: int) -> np.ndarray:
         found: list[int] = []
         for parts in columns[0]:
-            found += map(codes.get, kept := parts[:width], miss)
+            found += map(codes.get, kept := parts[window], miss)
             found += tails[len(kept)]
+            if len(parts) > width:
+                found[-width] |= CUT
         return np.array(found, np.int32).reshape(size, width).T
 
     return look_up

@@ -27,7 +27,7 @@ def feed_ports(
 
 def as_dtype(column: Column, values: Any, dtype: np.dtype) -> np.ndarray:
     """A missing value, or an id that is no number, is NaN for floats and −1 for integers."""
-    if column.kind in ("quantity", "time"):
+    if column.kind in ("quantity", "time", "vector"):
         numbers = np.asarray(values, np.float64)
         if dtype.kind != "f":
             numbers = np.nan_to_num(numbers, nan=MISSING_INTEGER * (dtype.kind != "b"))

@@ -1,5 +1,7 @@
 """The feature schema: which raw columns a model needs, and how each becomes rows of its table."""
 
+import math
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import Literal
 
@@ -21,7 +23,8 @@ FALLBACK, PADDING = 0, 1
 UNKNOWN_ID = "<unknown>"
 """Stands in stored and made-up rows for an id that no model knows."""
 
-ColumnKind = Literal["id", "quantity", "time", "list"]
+ColumnKind = Literal["id", "quantity", "time", "list", "vector"]
+End = Literal["first", "last"]
 FieldKind = Literal["id", "list", "bucket", "hour", "weekday", "number"]
 
 
@@ -33,6 +36,24 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     separator: str = "|"
     time_format: str | None = None
     """The strptime pattern of a time column that is neither Unix time nor ISO 8601."""
+    dated: bool = False
+    """Its times are real dates, so a number of five digits is a spreadsheet's day, and no second of 1970."""
+    dates_back: bool = False
+    """Its time is not the impression's. It is that of a release or a sign-up, whose age counts."""
+    ordered: bool = False
+    """Its ids may be counts as well as codes, so a model reads them in both ways."""
+    loose: bool = False
+    """Brackets, quotes and spaces around the ids of a list are no part of them."""
+    padding: str = ""
+    """What fills a list up, and is no id."""
+    newest: End = "first"
+    """The end of a list that is kept if it is too long."""
+    width: int = 1
+    """The length of a vector."""
+
+
+def row_values(columns: Iterable[Column]) -> int:
+    return sum(column.width for column in columns)
 
 
 class Field(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,10 +66,24 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     edges: tuple[float, ...] = ()
     width: int = 1
     """How many values of a list are read."""
+    part: int | None = None
+    """Which of a vector's values it reads, or else the number of its `direction`."""
+    direction: tuple[float, ...] = ()
+    """It reads the product of a vector with this."""
+    measure: Literal["age", "size"] | None = None
+    """It reads the seconds from a time to that of the impression, or an id as a number."""
 
     @property
     def name(self) -> str:
-        return f"{self.column} ({self.kind})" if self.kind in ("hour", "weekday") else self.column
+        if self.part is not None:
+            return f"{self.column}[{self.part}]"
+        aspect = self.kind if self.kind in ("hour", "weekday") else self.measure
+        return f"{self.column} ({aspect})" if aspect else self.column
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its number has to be worked out from the column's value."""
+        return self.part is not None or self.measure is not None
 
     @property
     def first_row(self) -> int:
@@ -71,7 +106,7 @@ class Port(msgspec.Struct, frozen=True):
     dtype: str
     """As numpy names it; `object` for text."""
     flat: bool = False
-    """Whether its shape is [rows], and not [rows, columns]."""
+    """Whether it takes one column as it is: the shape is [rows], or [rows, width] for a vector."""
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -95,7 +130,10 @@ class Schema(msgspec.Struct, frozen=True):
         rows: list[dict[str, object]] = [
             {column.name: blank for column in self.columns} for _ in range(count)
         ]
-        for field in self.fields:
+        widths = {column.name: column.width for column in self.columns if column.kind == "vector"}
+        for index, row in enumerate(rows):
+            row |= {name: [math.sin(index + at) for at in range(width)] for name, width in widths.items()}
+        for field in (field for field in self.fields if not field.is_derived):
             values = field.vocabulary or field.edges or (1.0 if field.kind == "number" else blank,)
             for index, row in enumerate(rows):
                 row[field.column] = values[index % len(values)]

@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import numpy as np
+
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Column
 
@@ -18,8 +20,13 @@ LARGEST = 3e38
 TIME_UNITS = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 """From which size a Unix time is in nano-, micro- and milliseconds, and how many of them make a second."""
 TIME_LIMIT = 1e20
+SERIAL_DAYS, SERIAL_1970 = (20_000, 80_000), 25_569
+"""A spreadsheet counts days from 1899-12-30. These are 1954 to 2119."""
+WRAPPING = "[](){}'\" \t\r\n"
+NUMBER_IN_A_VECTOR = r"[^\[\](){}\s,;|^'\"]+"
 
 _whole_number = re.compile(WHOLE_NUMBER).fullmatch
+_numbers_in = re.compile(NUMBER_IN_A_VECTOR).findall
 
 
 def _refuse(column: Column, value: object, wanted: str) -> InputError:
@@ -45,7 +52,25 @@ def read_list(column: Column, value: object) -> list[str]:
     """The ids in an array, or in text joined by the column's separator."""
     parts = value if isinstance(value, list) else [value]
     pieces = (piece for part in parts for piece in read_id(column, part).split(column.separator))
-    return [read_id(column, piece) for piece in pieces if piece]
+    if column.loose:
+        pieces = (piece.strip(WRAPPING) for piece in pieces)
+    return [text for piece in pieces if piece and (text := read_id(column, piece)) != column.padding]
+
+
+def read_vector(column: Column, value: object) -> np.ndarray:
+    """From an array, or from text that spells one. A missing value, or a missing vector's, is NaN."""
+    parts = _numbers_in(value) if isinstance(value, str) else value
+    parts = parts.tolist() if isinstance(parts, np.ndarray) else parts
+    if not isinstance(parts, list | tuple):
+        parts = [parts]
+    if len(parts) == column.width:
+        with suppress(TypeError, ValueError, OverflowError):
+            if (numbers := np.array(parts, np.float64)).ndim == 1:
+                return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
+        return np.array([read_quantity(column, part) for part in parts], np.float32)
+    if len(parts) > 1 or (parts and str(parts[0]).lower() not in NO_NUMBER):
+        raise InputError(f"Column {column.name!r} needs {column.width} numbers a row, and got {len(parts)}.")
+    return np.full(column.width, np.nan, np.float32)
 
 
 def read_quantity(column: Column, value: object) -> float | None:
@@ -77,6 +102,8 @@ def read_time(column: Column, value: object) -> float | None:
         if text.isdigit() and len(text) == len("YYMMDDHH"):
             raise _refuse(column, value, f"a time written as {column.time_format}")
     with suppress(ValueError):
+        if column.dated and SERIAL_DAYS[0] <= float(text) <= SERIAL_DAYS[1]:
+            return float(round((float(text) - SERIAL_1970) * 86_400))
         if abs(number := float(text)) < TIME_LIMIT:
             return number / next((unit for size, unit in TIME_UNITS if abs(number) >= size), 1.0)
     try:

@@ -34,6 +34,32 @@ class Roles(Record):
     time: str | None = None
     unit: str | None = None
     weight: str | None = None
+    position: str | None = None
+    group: str | None = None
+    negative_rate: float | None = None
+    """No column: the share of its non-clicks that the log kept."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By role, those that it has."""
+        return {role: name for role, name in self if isinstance(name, str)}
+
+
+class Target(Record):
+    """What a ranker is judged by, in the gate and in the loop."""
+
+    metric: str = "auc"
+    slices: tuple[str, ...] = ()
+
+
+class SliceLoss(Record):
+    name: str
+    rows: int
+    clicks: int
+    loss: float | None
+    lower_bound: float | None
+    """It allows for the number of slices. None for one with too few clicks to be tested."""
+    failed: bool
 
 
 class TrainedOn(Record):
@@ -54,6 +80,13 @@ class Verdict(Record):
     parent: dict[str, float]
     candidate: dict[str, float]
     reason: str
+    events: int | None = None
+    """How many clicks, or groups with one, the bound rests on, if they are too few to certify anything."""
+    clustered_by: str | None = None
+    """The column whose values were taken as the independent draws, if the gate had to find one."""
+    slices: tuple[SliceLoss, ...] = ()
+    top_pick_changes: float | None = None
+    """The share of the groups in which the candidate puts another row first."""
 
 
 class Figures(Record):
@@ -101,6 +134,9 @@ class Description(Record):
     task: str | None = None
     """`module:function`, for a user's own model."""
     roles: Roles | None = None
+    target: Target = Target()
+    position_bias: tuple[float, ...] = ()
+    """What training added to the logit at each position, the top one first."""
     trained_on: TrainedOn
     seed: int
     test: dict[str, float]

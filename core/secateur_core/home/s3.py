@@ -25,7 +25,7 @@ class Bucket:
         key_id, secret = os.environ.get("AWS_ACCESS_KEY_ID"), os.environ.get("AWS_SECRET_ACCESS_KEY")
         # Without keys the client would go and ask the cloud's metadata address for some.
         if not key_id or not secret:
-            raise InputError(f"The home {url} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to be set.")
+            raise InputError(f"{url} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to be set.")
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         return Bucket(url, endpoint, key_id, secret)
 

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 
 import msgspec
@@ -12,7 +12,7 @@ import polars as pl
 from secateur_core.errors import InputError
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
-from secateur_core.features.values import read_id, read_list, read_quantity, read_time
+from secateur_core.features.values import read_id, read_list, read_quantity, read_time, read_vector
 from secateur_core.journal.blocks import Request
 from secateur_core.journal.cells import FLOAT, INTEGER, OTHER, TEXT, Cells
 from secateur_core.journal.sealed import Index
@@ -143,6 +143,8 @@ def scored_rows(
 
 def _conformed(cells: Cells, index: int, column: Column) -> pl.Series:
     kinds, series = cells.kinds[index], None
+    if column.kind == "vector":
+        return _vectors(cells, index, column)
     for kind in [kind for kind in (TEXT, INTEGER, FLOAT) if (kinds == kind).any()] or [INTEGER]:
         raw = cells.texts(index) if kind == TEXT else cells.series(index, kind)
         try:
@@ -156,6 +158,17 @@ def _conformed(cells: Cells, index: int, column: Column) -> pl.Series:
     if (kinds == OTHER).any():
         series = _patched(series, {row: _read(column, value) for row, value in cells.others(index)})
     return series.alias(column.name)
+
+
+def _vectors(cells: Cells, index: int, column: Column) -> pl.Series:
+    matrix = np.full((len(cells.kinds[index]), column.width), np.nan, np.float32)
+    texts = np.flatnonzero(cells.kinds[index] == TEXT)
+    for row, value in chain(
+        cells.others(index), zip(texts.tolist(), cells.texts(index).gather(texts), strict=True)
+    ):
+        with suppress(InputError):
+            matrix[row] = read_vector(column, value)
+    return pl.Series(column.name, matrix, pl.Array(pl.Float32, column.width))
 
 
 def _read(column: Column, value: object) -> str | float | None:

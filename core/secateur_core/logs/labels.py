@@ -1,10 +1,11 @@
-"""The label and the weight of each row."""
+"""The label, the weight and the position of each row."""
 
 import polars as pl
 
 from secateur_core.errors import InputError
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
+from secateur_core.logs.splits import LAST_POSITION
 
 _WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
 
@@ -48,3 +49,13 @@ def read_weights(series: pl.Series) -> pl.Series:
         found = "an empty cell" if cell is None else repr(cell)
         raise InputError(f"The weight {series.name!r} has to be between 0 and 1e12, and holds {found}.")
     return weights.cast(pl.Float32)
+
+
+def read_positions(series: pl.Series) -> pl.Series:
+    """Whole numbers from 0 or 1, or empty. Past the longest page, all are alike."""
+    places = conform_series(series, Column(series.name, "quantity"))
+    if (bad := (places < 0) | (places != places.floor())).any():
+        raise InputError(
+            f"The position {series.name!r} has to count from 0 or 1, and holds {series.filter(bad)[0]!r}."
+        )
+    return places.clip(0, LAST_POSITION).cast(pl.Int16)

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from secateur_core.errors import InputError
 
+ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "hash", "zip", "sku", "user", "item"}
+QUANTITY_WORDS = {"count", "cnt", "num", "n", "total", "price", "amount", "age", "duration", "cents"}
+
 
 def folded(name: str) -> str:
     return re.sub(r"[\s_]+", "", name).casefold()
@@ -19,8 +22,12 @@ def words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
-def listed(names: Iterable[str], most: int = 50) -> str:
-    shown = [repr(name[:60]) for name in names]
+def is_named_as_id(name: str) -> bool:
+    return bool(words(name) & ID_WORDS)
+
+
+def listed(names: Iterable[str], most: int = 50, longest: int = 60) -> str:
+    shown = [repr(name[:longest]) for name in names]
     return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
 
 

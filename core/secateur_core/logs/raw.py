@@ -6,8 +6,8 @@ import polars as pl
 
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
+from secateur_core.logs.files.table import Table
 from secateur_core.logs.numbers import NumberReader, filled
-from secateur_core.logs.table import Table
 
 RawTypes = Mapping[str, pl.DataType]
 """By the name of a column."""
@@ -34,12 +34,14 @@ def raw_types(table: Table, names: Iterable[str], decimal: str | None) -> dict[s
     names, numbers = list(names), NumberReader(decimal)
     stored: dict[str, pl.DataType] = {}
     possible = {name: list(_TRIED) for name in names}
-    for source, batch in table.batches(names):
-        if table.is_typed(source):
+    for _, batch, is_typed in table.batches(names):
+        if is_typed:
             stored = dict(batch.schema) | stored
             continue
+        stored = {name: dtype for name, dtype in batch.schema.items() if dtype.is_nested()} | stored
+        possible |= {name: [] for name in stored}
         for series in numbers.plain(batch, [name for name in names if possible[name]]).iter_columns():
-            cells = filled(series)
+            cells = filled(series) if possible[series.name] else series
             possible[series.name] = [
                 dtype for dtype in possible[series.name] if not as_raw(cells, dtype).has_nulls()
             ]

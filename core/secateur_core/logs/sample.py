@@ -10,6 +10,7 @@ from secateur_core.features.schema import Column
 from secateur_core.features.values import NO_NUMBER
 
 SAMPLE_ROWS = 100_000
+_SAMPLE_BYTES, _FEWEST_ROWS = 400 << 20, 20_000
 
 
 def own_random(purpose: str, seed: int = 0) -> np.random.Generator:
@@ -31,24 +32,27 @@ def take_sample(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
     random = own_random("sample")
     pieces: list[pl.DataFrame] = []
     draws: list[np.ndarray] = []
-    witness, limit, held, rows = _Witness(), 1.0, 0, 0
+    witness, limit, held, rows, most = _Witness(), 1.0, 0, 0, SAMPLE_ROWS
     for batch in batches:
+        most = min(most, max(int(_SAMPLE_BYTES * batch.height / (batch.estimated_size() + 1)), _FEWEST_ROWS))
         rows += batch.height
         new = random.random(batch.height)
         new[witness.find(batch)] = 0
         pieces.append(copy_of_rows(batch, new < limit))
         draws.append(new[new < limit])
         held += len(draws[-1])
-        if held > 2 * SAMPLE_ROWS:
-            sample, kept = _lowest(pieces, draws)
+        if held > 2 * most:
+            sample, kept = _lowest(pieces, draws, most)
             pieces, draws, limit, held = [sample], [kept], kept.max(), len(kept)
-    return (_lowest(pieces, draws)[0] if rows else pl.DataFrame()), rows
+    return (_lowest(pieces, draws, most)[0] if rows else pl.DataFrame()), rows
 
 
-def _lowest(pieces: list[pl.DataFrame], draws: list[np.ndarray]) -> tuple[pl.DataFrame, np.ndarray]:
+def _lowest(
+    pieces: list[pl.DataFrame], draws: list[np.ndarray], most: int
+) -> tuple[pl.DataFrame, np.ndarray]:
     """The rows with the lowest draws, and those draws."""
     joined = np.concatenate(draws)
-    kept = np.sort(np.argsort(joined)[:SAMPLE_ROWS])
+    kept = np.sort(np.argsort(joined)[:most])
     # Files can store one column in different types. Those are compared as text.
     schemas = [piece.schema for piece in pieces]
     differing = [name for name in schemas[0] if len({schema[name] for schema in schemas}) > 1]

@@ -9,11 +9,11 @@ import polars as pl
 from secateur_core.console import say
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Column
+from secateur_core.logs.files.table import Source
 from secateur_core.logs.log import labelled_batches, open_labelled, plan_for, require_enough, write_parts
 from secateur_core.logs.raw import RawTypes
 from secateur_core.logs.sample import own_random
-from secateur_core.logs.splits import LABEL, SPLIT_NAMES, TIME, Splits
-from secateur_core.logs.table import Source
+from secateur_core.logs.splits import GROUP, LABEL, SPLIT_NAMES, TIME, Splits, whole_groups
 from secateur_core.settings.data import DataSettings
 
 HELD_OUT_SHARE = 0.1
@@ -32,24 +32,25 @@ def load_splits(
     columns: Sequence[Column] | None = None,
     needed: Collection[str] = (),
     carried: RawTypes | None = None,
+    slices: Collection[str] = (),
 ) -> Splits:
     """Read a log into `workdir`, and hold out a tenth of it for each split that has no file of its own.
 
     Rows keep the order of the files. Memory does not grow with their number. With `columns`, those are
     read and nothing is inferred. No `needed` column is dropped as useless, and the `carried` ones also come
-    along as they are in the file.
+    along as they are in the file, and `slices` as text.
     """
     table = open_labelled(data, settings)
     plan = plan_for(table, settings, columns, needed)
     given = {"valid": valid, "test": test}
     tables = {name: open_labelled(source, settings) for name, source in given.items() if source is not None}
     parts = {
-        name: write_parts(labelled_batches(each, plan, settings, carried), workdir, each.data)
+        name: write_parts(labelled_batches(each, plan, settings, carried, slices), workdir, each.data)
         for name, each in tables.items()
     }
     held_out = [name for name in ("test", "valid") if name not in parts]
     by_time = plan.time is not None and settings.split == "auto"
-    batches = labelled_batches(table, plan, settings, carried)
+    batches = labelled_batches(table, plan, settings, carried, slices)
     if held_out:
         parts |= _split(write_parts(_with_draws(batches, seed), workdir, table.data), held_out, by_time)
     else:
@@ -64,7 +65,10 @@ def load_splits(
 def _with_draws(batches: Iterator[pl.DataFrame], seed: int) -> Iterator[pl.DataFrame]:
     random = own_random("split", seed)
     for batch in batches:
-        yield batch.with_columns(pl.Series(_DRAW, random.random(batch.height)))
+        draws = pl.lit(pl.Series(random.random(batch.height)))
+        yield batch.with_columns(
+            (whole_groups(draws, seed) if GROUP in batch.columns else draws).alias(_DRAW)
+        )
 
 
 def _split(parts: list[Path], held_out: list[str], by_time: bool) -> dict[str, list[Path]]:

@@ -23,10 +23,16 @@ def log_loss(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure, and each row's share of its sampling error: the shares sum to zero."""
+    """A figure, and each row's part of its sampling error: the parts sum to zero."""
 
     value: float
     influence: np.ndarray
+    shares: np.ndarray | None = None
+    """For a ranking metric, the weight of each click or group in it. They sum to one."""
+
+    @staticmethod
+    def unknown(rows: int) -> "Estimate":
+        return Estimate(float("nan"), np.zeros(rows), np.zeros(rows))
 
 
 def mean_estimate(values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
@@ -40,7 +46,7 @@ def auc_estimate(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | N
     weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
     positive = labels > 0
     if not (weights[positive].any() and weights[~positive].any()):
-        return Estimate(float("nan"), np.zeros(len(labels)))
+        return Estimate.unknown(len(labels))
     share = weights / np.where(positive, weights[positive].sum(), weights[~positive].sum())
     level = np.unique(scores, return_inverse=True)[1]
     positives, negatives = np.bincount(level, share * positive), np.bincount(level, share * ~positive)
@@ -48,7 +54,7 @@ def auc_estimate(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | N
     positives_above = 1 - np.cumsum(positives) + positives / 2
     value = float((positives * negatives_below).sum())
     placement = np.where(positive, negatives_below[level], positives_above[level])
-    return Estimate(value, share * (placement - value))
+    return Estimate(value, share * (placement - value), share * positive)
 
 
 def auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -65,7 +71,7 @@ def expected_auc(chances: np.ndarray, scores: np.ndarray, weights: np.ndarray | 
 def relative_loss(parent: Estimate, candidate: Estimate) -> Estimate:
     """1 − candidate / parent, by the delta method."""
     ratio = candidate.value / parent.value
-    return Estimate(1 - ratio, (ratio * parent.influence - candidate.influence) / parent.value)
+    return Estimate(1 - ratio, (ratio * parent.influence - candidate.influence) / parent.value, parent.shares)
 
 
 def standard_error(estimate: Estimate, units: np.ndarray | None = None) -> tuple[float, int]:

@@ -9,11 +9,10 @@ import scipy.sparse
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from secateur_compress.learning.calibration import fit_calibration
 from secateur_compress.learning.network import Layout
 from secateur_compress.parents.built_in.models import DeepFM
-from secateur_compress.pipeline.gate import Outcomes
-from secateur_core.quality.metrics import auc
+from secateur_core.quality.levels import fit_calibration
+from secateur_core.quality.outcomes import Outcomes
 
 MOST_ROWS = 500_000
 
@@ -28,7 +27,12 @@ def one_hot(ids: np.ndarray, rows: int) -> scipy.sparse.csr_matrix:
 
 @torch.no_grad()
 def blend_first_order(
-    parent: DeepFM, layout: Layout, records: np.ndarray, valid_ids: np.ndarray, valid: Outcomes
+    parent: DeepFM,
+    layout: Layout,
+    records: np.ndarray,
+    offsets: np.ndarray,
+    valid_ids: np.ndarray,
+    valid: Outcomes,
 ) -> None:
     """Add the regression, and the share of it, that validate best. The parent's shape does not change."""
     if np.unique(records["label"]).tolist() != [0, 1]:
@@ -36,16 +40,17 @@ def blend_first_order(
     usable = np.ones(parent.shape.rows)
     usable[layout.padding_rows.numpy()] = 0
     features = one_hot(records["ids"], parent.shape.rows) @ scipy.sparse.diags(usable)
+    features = scipy.sparse.hstack([features, offsets[:, None]], "csr")
     regressions = [
         LogisticRegression(C=variance, solver="liblinear", tol=1e-3, random_state=0)
         .fit(features, records["label"], records["weight"])
-        .coef_[0]
+        .coef_[0, :-1]
         for variance in _PRIOR_VARIANCES
     ]
     logits = parent.predict(valid_ids)
 
     def quality(scores: np.ndarray) -> float:
-        return auc(valid.labels, scores, valid.weights)
+        return valid.estimate(scores, "auc").value
 
     weights = max(regressions, key=lambda weights: quality(weights[valid_ids].sum(1)))
     added = weights[valid_ids].sum(1)

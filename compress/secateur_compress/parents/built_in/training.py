@@ -11,21 +11,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from secateur_compress.learning.calibration import fit_calibration
+from secateur_compress.gate.exams import HeldOut
 from secateur_compress.learning.network import Layout, Network, Shape
 from secateur_compress.learning.precision import choose_device, mixed_precision, seeded
 from secateur_compress.learning.row_optimiser import RowOptimiser
-from secateur_compress.learning.rows import HeldOut, Shards
+from secateur_compress.learning.rows import Shards
 from secateur_compress.parents.built_in import first_order
 from secateur_compress.parents.built_in.models import ARCHITECTURES, DeepFM, Dense, Dropout
 from secateur_core.console import progress, say
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import IDS, Schema
+from secateur_core.quality.levels import fit_calibration, position_offsets
 from secateur_core.quality.metrics import expected_auc
 from secateur_core.settings.compression import TrainSettings
 from secateur_core.threads import is_worker
 
-Batch = tuple[Tensor, Tensor, Tensor]
+Batch = tuple[Tensor, ...]
+"""Ids, labels, weights, and what each row's position adds to its logit."""
 
 _TABLE_START = 5e-3
 
@@ -50,6 +52,7 @@ class Regimen:
     patience: int = 4
     doubts_weekdays: bool = False
     """Whether the weekday is read only if its effect stands out from how all days differ."""
+    position_bias: tuple[float, ...] = ()
     most_slots: float = math.inf
     """Training ends after the round in which it has seen this many values, counting at least 10 for a row."""
 
@@ -77,7 +80,8 @@ def train_dense(
     if isinstance(network, DeepFM):
         records = shards.sample(first_order.MOST_ROWS, np.random.default_rng(settings.seed))
         valid_ids = Encoder(schema).encode_frame(valid.frame)[IDS]
-        first_order.blend_first_order(network, Layout.of(schema), records, valid_ids, valid.outcomes)
+        offsets = position_offsets(records["position"], regimen.position_bias)
+        first_order.blend_first_order(network, Layout.of(schema), records, offsets, valid_ids, valid.outcomes)
     return network
 
 
@@ -101,7 +105,13 @@ def train_network(
     while trainer.epochs < most_epochs and idle < regimen.patience:
         trainer.train_round()
         with mixed_precision(device):
-            found = expected_auc(labels, trainer.average.predict(ids), weights)
+            logits = trainer.average.predict(ids)
+        by_position = valid.outcomes.positions is not None
+        found = (
+            valid.outcomes.estimate(logits, "auc").value
+            if by_position
+            else expected_auc(labels, logits, weights)
+        )
         if not is_worker():
             say(f"Epoch {trainer.epochs:.1f}: validation AUC {found:.4f}")
         idle = 0 if found > best_auc + regimen.least_gain else idle + 1
@@ -155,9 +165,9 @@ class _Trainer:
                         np.where(hidden, fallbacks, batch["ids"]),
                         batch["label"].copy(),
                         batch["weight"].copy(),
+                        position_offsets(batch["position"], regimen.position_bias),
                     )
-                    ids, labels, weights = (torch.from_numpy(part).to(self._device) for part in parts)
-                    yield ids, labels, weights
+                    yield tuple(torch.from_numpy(part).to(self._device) for part in parts)
 
     @torch.enable_grad()
     def train_round(self) -> None:
@@ -171,12 +181,12 @@ class _Trainer:
                     self._sweep()
                 advance(1)
 
-    def _step(self, ids: Tensor, labels: Tensor, weights: Tensor) -> None:
+    def _step(self, ids: Tensor, labels: Tensor, weights: Tensor, offsets: Tensor) -> None:
         slots = self._table.gather(ids)
         with mixed_precision(self._device):
             logits = self._network.logits(slots)
         self._dense.zero_grad()
-        binary_cross_entropy_with_logits(logits.float(), labels, weights).backward()
+        binary_cross_entropy_with_logits(logits.float() + offsets, labels, weights).backward()
         self._dense.step()
         assert slots.grad is not None
         # Each use of a row carries an equal part of its prior, so an epoch applies the whole of it.

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from secateur_compress.parents.module.task import Loader, Task
-from secateur_compress.pipeline.gate import Outcomes
 from secateur_core.errors import InputError
+from secateur_core.quality.outcomes import Outcomes
 
 FEWEST_ROWS = 50
 MOST_HELD_BYTES = 8 << 30

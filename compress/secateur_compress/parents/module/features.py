@@ -26,8 +26,12 @@ Vocabularies = Mapping[str, Mapping[str, int]]
 
 def column_of(feature: Feature) -> Column:
     if feature.vocabulary is None:
-        return Column(feature.column, "quantity")
-    return Column(feature.column, "list" if feature.width > 1 else "id")
+        return Column(feature.column, "vector" if feature.width > 1 else "quantity", width=feature.width)
+    return (
+        Column(feature.column, "list", newest=feature.newest)
+        if feature.width > 1
+        else Column(feature.column, "id")
+    )
 
 
 def read_vocabularies(features: Sequence[Feature]) -> dict[str, dict[str, int]]:
@@ -62,10 +66,11 @@ def _reserved(feature: Feature) -> list[int]:
 
 def schema_for(features: Sequence[Feature], vocabularies: Vocabularies) -> tuple[Schema, Tensor]:
     """The schema, and the user's index for each row of its table."""
-    fields, indices = [], []
+    fields, indices = list[Field](), []
     for feature in features:
         if (vocabulary := vocabularies.get(feature.column)) is None:
-            fields.append(Field(feature.column, "number"))
+            parts = range(feature.width) if feature.width > 1 else [None]
+            fields += [Field(feature.column, "number", part=part) for part in parts]
         else:
             kind = "list" if feature.width > 1 else "id"
             fields.append(Field(feature.column, kind, tuple(vocabulary), width=feature.width))  # type: ignore[arg-type]
@@ -103,7 +108,7 @@ def _by_input(features: Sequence[Feature], signature: Signature) -> list[list[Fe
 
 def places_of(features: Sequence[Feature], signature: Signature) -> dict[str, Place]:
     return {
-        feature.column: Place(index, start, feature.padding if feature.width > 1 else None)
+        feature.column: Place(index, start, feature.padding if column_of(feature).kind == "list" else None)
         for index, carried in enumerate(_by_input(features, signature))
         for feature, start in zip(
             carried, accumulate((each.width for each in carried), initial=0), strict=False
@@ -135,8 +140,12 @@ def raw_rows(
     for carried, tensor in zip(_by_input(features, signature), rows.inputs, strict=True):
         parts = tensor.reshape(len(rows), -1).split([feature.width for feature in carried], 1)
         for feature, part in zip(carried, parts, strict=True):
-            numeric = feature.vocabulary is None
-            columns[feature.column] = part[:, 0].double().numpy() if numeric else _ids(feature, ids, part)
+            if feature.vocabulary is not None:
+                columns[feature.column] = _ids(feature, ids, part)
+            else:
+                columns[feature.column] = pl.Series(
+                    (part.float() if feature.width > 1 else part[:, 0].double()).numpy()
+                )
     frame = pl.DataFrame({feature.column: columns[feature.column] for feature in features})
     units = (
         frame[unit]

@@ -1,16 +1,18 @@
 """Accuracy, AUC and users' own metrics, each with the sampling error that the gate needs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
+from secateur_compress.gate import verdicts
 from secateur_compress.parents.module.batches import Rows
 from secateur_compress.parents.module.objective import IGNORED, Objective
 from secateur_compress.parents.module.task import Metric
-from secateur_compress.pipeline import gate
 from secateur_core.errors import InputError
 from secateur_core.home.manifest import Verdict
 from secateur_core.quality.metrics import Estimate, auc_estimate, mean_estimate
@@ -27,14 +29,20 @@ def estimate(metric: Metric, objective: Objective, output: Tensor, rows: Rows) -
     if callable(metric):
         return _own_estimate(metric, output, rows)
     weights = np.ones(len(rows)) if rows.weight is None else rows.weight.numpy()
+    if metric == "auc":
+        return auc_estimate(*_binary(objective, output, rows), weights)
     logits = objective.logits(output)
     labels = objective.labels(logits, rows.target)
-    if metric == "auc":
-        scores = logits.diff() if objective.kind == "classes" else logits
-        return auc_estimate(labels.flatten().numpy(), scores.flatten().numpy(), weights)
     guesses = logits.argmax(-1) if objective.kind == "classes" else logits > 0
     right, labelled = (each.reshape(len(rows), -1).sum(1) for each in (guesses == labels, labels != IGNORED))
     return mean_estimate((right / labelled.clamp(min=1)).double().numpy(), labelled.numpy() * weights)
+
+
+def _binary(objective: Objective, output: Tensor, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """A label and a logit for each row."""
+    logits = objective.logits(output)
+    scores = logits.diff() if objective.kind == "classes" else logits
+    return objective.labels(logits, rows.target).flatten().numpy(), scores.flatten().double().numpy()
 
 
 def _own_estimate(metric: Callable[[Tensor, Tensor], Any], output: Tensor, rows: Rows) -> Estimate:
@@ -91,6 +99,10 @@ def check_metric(metric: Metric, objective: Objective, output: Tensor, rows: Row
 def judge(
     metric: Metric, objective: Objective, parent: Tensor, candidate: Tensor, rows: Rows, budget: float
 ) -> Verdict:
+    if metric == "auc":
+        (labels, ours), (_, theirs) = (_binary(objective, output, rows) for output in (parent, candidate))
+        outcomes = replace(rows.outcomes, labels=labels)
+        return verdicts.judge_order(outcomes, expit(ours), expit(theirs), budget)
     name = metric_name(metric)
     before, after = (estimate(metric, objective, output, rows) for output in (parent, candidate))
     figures = {"parent": {name: before.value}, "candidate": {name: after.value}}
@@ -98,7 +110,7 @@ def judge(
         # For a negated error, 1 − candidate / parent has the wrong sign. Use (parent − candidate) / |parent|.
         after = Estimate(after.value - 2 * before.value, after.influence - 2 * before.influence)
         before = Estimate(-before.value, -before.influence)
-    verdict = gate.judge(before, after, budget, name, _blocks(rows) if callable(metric) else rows.units)
+    verdict = verdicts.judge(before, after, budget, name, _blocks(rows) if callable(metric) else rows.units)
     # By the rule of three, n rows that show no difference still allow a rate of 3 / n.
     draws = len(rows) if rows.units is None else len(np.unique(rows.units))
     floor = verdict.loss + 3 / draws

@@ -16,9 +16,10 @@ from secateur_compress.parents.parent import Parent, trained_on
 from secateur_compress.pipeline.latency import measure
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Schema
-from secateur_core.home.manifest import SCHEMA, WEIGHTS, Description, Manifest, TrainedOn
+from secateur_core.home.manifest import SCHEMA, WEIGHTS, Description, Manifest, Target, TrainedOn
 from secateur_core.logs.splits import Splits
 from secateur_core.settings import Settings
+from secateur_core.settings.compression import metric_named
 
 _FACTS = {"origin": "module", "architecture": "module"}
 
@@ -52,7 +53,7 @@ def new_module_parent(task: Task, folder: Path, seed: int, name: str | None = No
     problem.write_beside(problem.wrapper, folder)
     parent = ModuleParent(folder, splits, task, problem)
     if splits:
-        parent.describe(**_FACTS, task=name, seed=seed)
+        parent.describe(**_FACTS, task=name, seed=seed, target=Target(metric=metric_named(task.metric)))
     else:
         parent.description = Description(
             kind="tensor",

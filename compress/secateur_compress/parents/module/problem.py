@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from secateur_compress.gate.outlook import foresee, foresee_ranking
+from secateur_compress.gate.verdicts import judge_ranking
 from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import metrics, storage
 from secateur_compress.parents.module.attention import open_attention
@@ -15,11 +17,11 @@ from secateur_compress.parents.module.batches import Batches, LoaderBatches, Row
 from secateur_compress.parents.module.objective import Objective, infer_objective
 from secateur_compress.parents.module.task import Metric, Task
 from secateur_compress.parents.module.wrappers import Wrapper, predict
-from secateur_compress.pipeline import gate
 from secateur_compress.pipeline.export import SAMPLE_ROWS, export_onnx, write_sample
 from secateur_core.errors import InputError
 from secateur_core.features.schema import Schema
 from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS, Verdict
+from secateur_core.quality.outcomes import Outcomes
 from secateur_core.runtime import open_session
 
 
@@ -35,6 +37,8 @@ class Problem:
     batch: int
     """A number of rows that the model is known to take at once."""
     schema: Schema | None = None
+    exams: tuple[Outcomes, ...] = ()
+    """For a ranker that is being compressed, what the gate knows of `valid` and of `test`."""
 
     def run(self, folder: Path, rows: Rows) -> Tensor:
         """The exported file's outputs."""
@@ -46,15 +50,13 @@ class Problem:
         """Compare outputs as they are served."""
         if self.schema is None:
             return metrics.judge(self.metric, self.objective, parent, candidate, rows, budget)
-        return gate.judge_ranking(rows.outcomes, parent.numpy(), candidate.numpy(), budget)
+        return judge_ranking(self.exams[rows is self.test], parent.numpy(), candidate.numpy(), budget)
 
-    def foresee(self, parent: Tensor, candidate: Tensor, budget: float) -> float:
-        """From outputs on the validation rows, the chance of passing the gate."""
+    def foresee(self, parent: Tensor, candidate: Tensor, verdict: Verdict) -> float:
+        """From outputs on the validation rows and their verdict, the chance of passing the gate."""
         if self.schema is None:
-            return gate.foresee(self.judge(parent, candidate, self.valid, budget), len(self.test))
-        return gate.foresee_ranking(
-            self.valid.outcomes, parent.numpy(), candidate.numpy(), budget, len(self.test)
-        )
+            return foresee(verdict, len(self.test))
+        return foresee_ranking(self.exams[0], parent.numpy(), candidate.numpy(), verdict, len(self.test))
 
     def write_beside(self, wrapper: Wrapper, folder: Path, extras: dict[str, Tensor] | None = None) -> None:
         """Write the files that go with the export of this parent, or of a child."""

@@ -7,8 +7,8 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from secateur_compress.learning.calibration import fit_calibration, followed_by, imitate
-from secateur_compress.learning.rows import HeldOut
+from secateur_compress.gate.exams import HeldOut
+from secateur_compress.learning.calibration import followed_by, imitate
 from secateur_compress.learning.weights import Weights
 from secateur_compress.parents.module import storage
 from secateur_compress.parents.module.attention import open_attention
@@ -30,6 +30,8 @@ from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Schema
 from secateur_core.home.manifest import Roles
 from secateur_core.logs.splits import LABEL, SPLIT_NAMES, WEIGHT, Splits
+from secateur_core.quality.levels import fit_calibration
+from secateur_core.settings.compression import metric_named
 
 _LARGEST_BATCH, _SMALLEST_BATCH, _STEPS_IN_AN_EPOCH = 1024, 64, 50
 
@@ -40,8 +42,10 @@ def tables_of(feature: Feature) -> tuple[str, ...]:
 
 def _wrapped(task: Task) -> tuple[Ranker, Schema]:
     assert task.schema is not None
-    if task.metric != "auc":
-        raise InputError("A task with a schema is a ranker, and its metric has to be 'auc'.")
+    try:
+        metric_named(task.metric)
+    except ValueError as error:
+        raise InputError(f"A task with a schema is a ranker, so {error}.") from None
     wrapper, first = first_look(task)
     schema, indices = schema_for(task.schema, read_vocabularies(task.schema))
     wires = wires_for(task.schema, wrapper.signature, first.inputs)
@@ -140,7 +144,7 @@ def _encoded(frame: pl.DataFrame, schema: Schema) -> Rows:
 
 def ranker_problem(ranker: Ranker, schema: Schema, splits: Splits) -> Problem:
     def held_out(rows: pl.LazyFrame, name: str) -> Rows:
-        held = HeldOut.collect(rows.collect().sample(fraction=1, shuffle=True, seed=0).lazy(), name)
+        held = HeldOut.collect(rows, name)
         return replace(_encoded(held.frame, schema), units=held.outcomes.units)
 
     train = _encoded(splits.train.collect(), schema)

@@ -104,8 +104,8 @@ def update_vocabularies(
             vocabulary[text], sources[index] = index, unknown
         for table in tables if sources else ():
             _copy_rows(ranker.model.get_submodule(table), sources)
-    schema, ranker.indices = schema_for(features, vocabularies)
-    return schema
+    grown, ranker.indices = schema_for(features, vocabularies)
+    return Schema(schema.columns, grown.fields)
 
 
 def _by_tables(features: Sequence[Feature]) -> dict[frozenset[str], list[Feature]]:
@@ -122,7 +122,10 @@ def _by_tables(features: Sequence[Feature]) -> dict[frozenset[str], list[Feature
 def _counts(feature: Feature, rows: pl.LazyFrame) -> Counter[str]:
     ids = pl.col(feature.column)
     if feature.width > 1:
-        ids = ids.filter(ids != "").str.split(column_of(feature).separator).list.head(feature.width).explode()
+        lists = ids.filter(ids != "").str.split(column_of(feature).separator).list
+        ids = (
+            lists.head(feature.width) if feature.newest == "first" else lists.tail(feature.width)
+        ).explode()
     counted = rows.select(ids.alias("id")).filter(pl.col("id") != UNKNOWN_ID).group_by("id").len().collect()
     return Counter(dict(counted.iter_rows()))
 

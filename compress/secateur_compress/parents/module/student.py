@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from secateur_compress.learning.network import Network
 from secateur_compress.learning.weights import Header, Weights
 from secateur_compress.parents.module.batches import Signature
-from secateur_core.features.schema import FALLBACK, PADDING, Schema
+from secateur_core.features.schema import FALLBACK, PADDING, Field, Schema
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -21,6 +21,8 @@ class Place(msgspec.Struct, frozen=True):
     start: int
     padding: int | None
     """The user's index that fills up a list."""
+    direction: tuple[float, ...] = ()
+    """A field reads the product of the vector that starts here with this."""
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -68,8 +70,12 @@ class Interface:
             for index, row in [*known, *([] if padding is None else [(padding, start + PADDING)])]:
                 rows.numpy()[index] = row
             lookups.append(rows)
-        places = tuple(self.places[field.column] for field in schema.fields)
+        places = tuple(map(self._place_of, schema.fields))
         return Student(network, Wiring(self.signature, self.answer, places, tuple(first_buckets)), lookups)
+
+    def _place_of(self, field: Field) -> Place:
+        place, within = self.places[field.column], 0 if field.direction else field.part or 0
+        return Place(place.input, place.start + within, place.padding, field.direction)
 
 
 class Student(nn.Module):
@@ -96,7 +102,9 @@ class Student(nn.Module):
         for place, first_bucket, width, lookup in zip(
             wiring.places, wiring.first_buckets, self.network.shape.widths, self.buffers(False), strict=True
         ):
-            values = inputs[place.input][:, place.start : place.start + width]
+            values = inputs[place.input][:, place.start : place.start + (len(place.direction) or width)]
+            if place.direction:
+                values = values.double() @ lookup.new_tensor(place.direction)[:, None]
             if first_bucket is None:
                 slots.append(lookup[values.long().clamp(-1, len(lookup) - 1)])
             else:

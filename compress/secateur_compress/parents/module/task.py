@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from secateur_compress.parents.importing import import_function
 from secateur_core.errors import InputError
+from secateur_core.features.schema import End
 
 Loader = Iterable[Sequence[Any]]
 Metric = str | Callable[[Tensor, Tensor], Any]
@@ -32,8 +33,11 @@ class Feature:
     table: str | Sequence[str] = ()
     """The names of the `nn.Embedding`s that look this index up. A re-prune adds new ids to them."""
     width: int = 1
-    """Above 1, the column is a list of ids, filled up to this width with the index `padding`."""
+    """Above 1, the column is a list of ids, filled up to this width with the index `padding`. Without a
+    vocabulary, it is a vector of this many numbers."""
     padding: int = 0
+    newest: End = "last"
+    """The end of a list that is kept if it is too long."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ class Task:
     valid: Loader
     test: Loader
     metric: Metric = "accuracy"
-    """`accuracy`, `auc`, or a function of all outputs and targets for which higher is better."""
+    """`accuracy`, `auc`, or a function of all outputs and targets for which higher is better. That
+    of a ranker is `auc`, or by its units `gauc` or `ndcg@K`."""
     schema: Sequence[Feature] | None = None
     """Makes the model a ranker, which serves raw rows. Features that share an input fill it in order."""
     _: KW_ONLY

@@ -24,8 +24,7 @@ from secateur_core.errors import InputError
 from secateur_core.features.ports import feed_ports
 from secateur_core.features.schema import ColumnKind, Port
 from secateur_core.home.manifest import MODEL, SCHEMA
-from secateur_core.logs.kinds import is_named_as_id
-from secateur_core.logs.names import folded, listed
+from secateur_core.logs.names import folded, is_named_as_id, listed
 from secateur_core.logs.raw import raw_name, without_raw
 from secateur_core.logs.splits import Splits
 
@@ -53,7 +52,8 @@ def onnx_parent(log: LogFiles, path: Path, folder: Path) -> OnnxParent:
     model = read_graph(path)
     inputs = graph_inputs(model)
     by_name = len(inputs) > 1 or (
-        folded(inputs[0].name) in map(folded, log.table.names) and inputs[0].width == 1
+        folded(inputs[0].name) in map(folded, log.table.names)
+        and (inputs[0].width == 1 or len(log.table.names) < (inputs[0].width or 0))
     )
     splits, ports = _by_name(log, inputs) if by_name else _as_matrix(log, inputs[0])
     rows = splits.valid.head(_CHECKED_ROWS).collect()
@@ -74,13 +74,11 @@ def onnx_parent(log: LogFiles, path: Path, folder: Path) -> OnnxParent:
 def _by_name(log: LogFiles, inputs: Sequence[GraphInput]) -> tuple[Splits, tuple[Port, ...]]:
     ports = []
     for each in inputs:
-        if each.width not in (1, None):
-            raise InputError(
-                f"The graph's input {each.name!r} takes {each.width} values a row. A graph needs an input "
-                "for each column, or one matrix alone. For any other form, use --parent-function."
-            )
+        wide = each.width not in (1, None)
+        if wide and folded(each.name) not in map(folded, log.table.names):
+            raise _too_wide(each)
         try:
-            ports.append(Port(each.name, (log.table.find(each.name),), each.dtype.name, each.flat))
+            ports.append(Port(each.name, (log.table.find(each.name),), each.dtype.name, each.flat or wide))
         except InputError as error:
             raise InputError(f"The graph has an input {each.name!r}, and {error}") from None
     names = [port.columns[0] for port in ports]
@@ -94,7 +92,19 @@ def _by_name(log: LogFiles, inputs: Sequence[GraphInput]) -> tuple[Splits, tuple
         raise InputError(
             f"The graph reads {listed(sorted(lacking))}, which is dropped, or is the label or weight."
         )
+    widths = {column.name: column.width for column in splits.columns}
+    for each, name in zip(inputs, names, strict=True):
+        if widths[name] != (each.width or 1):
+            raise _too_wide(each)
     return splits, tuple(ports)
+
+
+def _too_wide(given: GraphInput) -> InputError:
+    return InputError(
+        f"The graph's input {given.name!r} takes {given.width or 1} values a row, and the log has no such "
+        "column. A graph needs an input for each column, or one matrix alone. For any other form, use "
+        "--parent-function."
+    )
 
 
 def _as_matrix(log: LogFiles, matrix: GraphInput) -> tuple[Splits, tuple[Port, ...]]:
@@ -121,7 +131,7 @@ def _as_matrix(log: LogFiles, matrix: GraphInput) -> tuple[Splits, tuple[Port, .
 
 def _require_unchanged(ports: Sequence[Port], feed: dict[str, np.ndarray], rows: pl.DataFrame) -> None:
     """Requests are read by Secateur's rules, so those rules must not change what the graph was trained on."""
-    for port in ports:
+    for port in (port for port in ports if rows[port.columns[0]].dtype != pl.Array):
         for name, given in zip(port.columns, feed[port.name].reshape(len(rows), -1).T, strict=True):
             if raw_name(name) not in rows.columns:
                 continue

@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from scipy.special import expit
 
+from secateur_compress.gate.outlook import foresee_ranking
+from secateur_compress.gate.verdicts import judge_ranking
 from secateur_compress.learning.calibration import imitate
 from secateur_compress.learning.cores import on_separate_cores
 from secateur_compress.learning.network import Layout
 from secateur_compress.learning.weights import Weights
-from secateur_compress.pipeline.gate import foresee_ranking, judge_ranking
 from secateur_compress.pipeline.subject import Layer, Outcome, Recovery
 from secateur_compress.recipes.compact import cutting
 from secateur_compress.recipes.compact.distillation import distil, examples_of
@@ -33,7 +34,7 @@ from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import IDS, Schema
 from secateur_core.features.scorer import Scorer
 from secateur_core.home.manifest import VERSION_FILES, Recipe, Verdict
-from secateur_core.quality.metrics import auc, expected_auc
+from secateur_core.quality.metrics import expected_auc
 from secateur_core.settings import Settings
 
 ROOMY_ROWS, TRIAL_ROWS, FINAL_ROWS = 10e6, 7e6, 20e6
@@ -112,7 +113,8 @@ class CompactSubject:
                 lambda job: distil(*job), [(student, Layout.of(schema), examples, seen, random)]
             )
             calibrated = self._finished(copy.deepcopy(student), self._valid_ids.numpy())
-            tried.append((self._foresee(expit(calibrated.predict(self._valid_ids.numpy()))), student))
+            scores = expit(calibrated.predict(self._valid_ids.numpy()))
+            tried.append((self._recovery(scores, student.size, ()).chance, student))
             if tried[-1][0] >= _ROOMY_ENOUGH or rate is not None:
                 break
         return max(reversed(tried), key=lambda pair: pair[0])
@@ -183,15 +185,13 @@ class CompactSubject:
         return self._recovery(scores, student.size, self._describe(plan, selection))
 
     def _recovery(self, scores: np.ndarray, size: int, notes: tuple[str, ...]) -> Recovery:
+        verdict = judge_ranking(self._valid, self._parent_valid, scores, self._budget)
         return Recovery(
-            valid=judge_ranking(self._valid, self._parent_valid, scores, self._budget),
-            chance=self._foresee(scores),
+            valid=verdict,
+            chance=foresee_ranking(self._valid, self._parent_valid, scores, verdict, len(self._parent_test)),
             parameter_rate=1 - size / self._parent_size,
             notes=notes,
         )
-
-    def _foresee(self, scores: np.ndarray) -> float:
-        return foresee_ranking(self._valid, self._parent_valid, scores, self._budget, len(self._parent_test))
 
     def _recover(self, plan: Plan, start: Path | None, final: bool) -> tuple[Compact, Selection]:
         source = Weights.read(start / _STUDENT).network(Compact) if start else self._roomy
@@ -217,9 +217,7 @@ class CompactSubject:
         return student
 
     def _hopeless(self, logits: np.ndarray) -> bool:
-        found, wanted = (
-            auc(self._valid.labels, each, self._valid.weights) for each in (logits, self._parent_valid)
-        )
+        found, wanted = (self._valid.estimate(each, "auc").value for each in (logits, self._parent_valid))
         return 1 - found / wanted > _HOPELESS * self._budget
 
     def _describe(self, plan: Plan, selection: Selection) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ class Comparison(Record):
 
 
 def compare(parent: Parent, settings: Settings) -> Comparison:
-    problem = problem_of(parent)
+    problem = problem_of(parent, settings)
     lessons = lessons_for(parent, problem, settings)
     prune, compress = settings.prune, settings.compress
     if compress.rate is None:

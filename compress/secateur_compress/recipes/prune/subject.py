@@ -54,12 +54,14 @@ _NO_SPEED = (
 )
 
 
-def problem_of(parent: Parent) -> Problem:
-    if (problem := parent.problem()) is None:
+def problem_of(parent: Parent, settings: Settings, problem: Problem | None = None) -> Problem:
+    """The parent's, with what the gate asks of a ranker."""
+    if (problem := problem or parent.problem()) is None:
         raise InputError(
             "The prune recipe cuts a PyTorch module, and this parent is none. Use the compact recipe."
         )
-    return problem
+    exams = parent.exams(settings.compress.target) if parent.is_ranker else ()
+    return replace(problem, exams=tuple(held.outcomes for held, _ in exams))
 
 
 def lessons_for(
@@ -143,8 +145,8 @@ class ModuleSubject:
         safetensors.torch.save_file(state, folder / _STATE)
         outputs = self.problem.run(folder, self.problem.valid)
         recovery = Recovery(
-            valid=self.judge_valid(outputs),
-            chance=self.problem.foresee(self._parent_valid, outputs, self.budget),
+            valid=(verdict := self.judge_valid(outputs)),
+            chance=self.problem.foresee(self._parent_valid, outputs, verdict),
             parameter_rate=pruner.removed() / sum(each.numel() for each in self.problem.wrapper.parameters()),
             notes=(self._recipe(), *[_NO_SPEED] * isinstance(self.plan, WeightPlan)) if rates else (),
         )
@@ -238,7 +240,8 @@ class ModuleSubject:
     def _probe_rows(self) -> tuple[Rows, Tensor, float]:
         problem = self.problem
         values = sum(tensor[0].numel() for tensor in problem.valid.inputs)
-        rows = problem.valid[: min(max(_PROBE_VALUES // values, _PROBE_ROWS[0]), _PROBE_ROWS[1])]
+        count = min(max(_PROBE_VALUES // values, _PROBE_ROWS[0]), _PROBE_ROWS[1])
+        rows = problem.valid[:: max(len(problem.valid) // count, 1)][:count]
         parent = predict(self._evidence.wrapper, rows.inputs, problem.batch)
         return rows, parent, max(abs(float(problem.objective.loss(parent, rows))), 1e-6)
 

@@ -9,7 +9,7 @@ from secateur.labelling.catalogue import Catalogue
 from secateur.labelling.exclusions import clipped, without
 from secateur.upkeep.refresh.learner import Learner
 from secateur.upkeep.refresh.learners import Progress, Pupil
-from secateur.upkeep.refresh.lessons import new_rows, stored_rows
+from secateur.upkeep.refresh.lessons import new_rows, stored_rows, where_shown
 from secateur.upkeep.training_rows import list_ingested
 from secateur_core.errors import SecateurError
 from secateur_core.features.schema import Column
@@ -121,7 +121,8 @@ class Course:
 
     def _learn(self, version: str, learner: Learner, rows: pl.DataFrame) -> None:
         if rows.height:
-            learner.learn(rows, self.own_scores(version, rows), self._settings)
+            bias = self._catalogue.manifest(version).position_bias
+            learner.learn(rows, where_shown(self.own_scores(version, rows), rows, bias), self._settings)
 
     def own_scores(self, version: str, rows: pl.DataFrame) -> np.ndarray:
         if (scores := self._catalogue.score(version, rows)) is None:

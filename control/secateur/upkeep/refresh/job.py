@@ -110,7 +110,8 @@ class Refresher:
                 if own:
                     correction = correction.levelled(sample, own[version], rate)
                 scorer = self._write(version, correction, scratch / version)
-                if own and (fault := sanity_fault(sample, own[version], scorer.score_frame(sample))):
+                bias = catalogue.manifest(version).position_bias
+                if own and (fault := sanity_fault(sample, own[version], scorer.score_frame(sample), bias)):
                     raise SecateurError(f"The refreshed {version} is not used, because {fault}.")
                 answers[version] = answers_of(scorer)
             refresh = catalogue.refreshes.register(learnt, scratch, answers)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from secateur.labelling.exclusions import without
-from secateur.labelling.labelled import list_labelled
+from secateur.labelling.labelled import list_labelled, with_role_columns
 from secateur.labelling.unit_weights import with_capped_units
 from secateur.upkeep.refresh.learner import TRAINED_ON
 from secateur.upkeep.training_rows import read_conformed, trained_until
@@ -13,13 +15,27 @@ from secateur_core.features.schema import Column
 from secateur_core.home.manifest import Manifest
 from secateur_core.home.refreshes import Span
 from secateur_core.home.registry import Registry
-from secateur_core.logs.splits import LABEL, TIME, UNIT, WEIGHT
+from secateur_core.logs.splits import LABEL, POSITION, TIME, UNIT, WEIGHT
+from secateur_core.quality.levels import position_offsets, shift_to_mean
+from secateur_core.quality.metrics import logits_of
 
 MOST_STORED_ROWS, MOST_NEW_ROWS = 1_000_000, 3_000_000
+_POSITIONS = pl.Schema({POSITION: pl.Int16()})
 
 
 def _lesson(columns: Sequence[Column]) -> pl.Expr:
-    return pl.selectors.by_name(*(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME).as_expr()
+    return pl.selectors.by_name(
+        *(column.name for column in columns), LABEL, WEIGHT, UNIT, TIME, POSITION
+    ).as_expr()
+
+
+def where_shown(scores: np.ndarray, rows: pl.DataFrame, bias: Sequence[float]) -> np.ndarray:
+    """Scores with their rows' position bias, which a learner then does not credit to the rows' ids."""
+    if not (bias and POSITION in rows.columns):
+        return scores
+    logits = logits_of(scores) + position_offsets(rows[POSITION].fill_null(-1).to_numpy(), bias)
+    weights = rows[WEIGHT].to_numpy()
+    return expit(logits + shift_to_mean(logits, float(np.average(scores, weights=weights)), weights))
 
 
 def stored_rows(registry: Registry, version: Manifest) -> pl.DataFrame:
@@ -38,7 +54,10 @@ def stored_rows(registry: Registry, version: Manifest) -> pl.DataFrame:
         else pl.lit(False)
     )
     rows = pl.concat(
-        frame.select(_lesson(splits.columns)).with_columns(time).with_columns(seen.alias(TRAINED_ON))
+        with_role_columns(frame, _POSITIONS)
+        .select(_lesson(splits.columns))
+        .with_columns(time)
+        .with_columns(seen.alias(TRAINED_ON))
         for frame, seen in (
             (splits.train, pl.lit(True)),
             (splits.valid, held_out_seen),
@@ -68,10 +87,10 @@ def new_rows(
     files = [file.key for file in list_labelled(registry, since - period, until) if file.end > since]
     served = (
         without(rows, undone).filter(pl.col(TIME).is_between(since, until, closed="left"))
-        for rows in read_conformed(registry, files, columns)
+        for rows in read_conformed(registry, files, columns, _POSITIONS)
     )
     parts, stride = list[pl.DataFrame](), 1
-    for source in (served, read_conformed(registry, ingested, columns)):
+    for source in (served, read_conformed(registry, ingested, columns, _POSITIONS)):
         for rows in source:
             rows = without(rows, excluded).filter(pl.col(TIME) > after).select(_lesson(columns))
             parts.append(rows.gather_every(stride))

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from secateur_core.features.encoder import Encoder
+from secateur_core.features.encoder import Encoder, kept_ids
 from secateur_core.features.schema import FALLBACK, IDS, PADDING, UNKNOWN_ID, Field, Schema
 
 MOST_ADDED_IDS = 2_000_000
@@ -33,7 +33,7 @@ class Vocabulary:
         ]
         if not own.offsets[-1]:
             # A model of numbers alone still has a base rate to follow.
-            dropped.append(Field(own.fields[0].column, "bucket"))
+            dropped.append(replace(own.fields[0], kind="bucket"))
         return Vocabulary(own, replace(own, fields=(*own.fields, *dropped)))
 
     def encode(self, rows: pl.DataFrame) -> np.ndarray:
@@ -101,18 +101,14 @@ class Vocabulary:
         return self._with(fields), np.concatenate(sources)
 
     def _new_ids(self, rows: pl.DataFrame) -> Iterator[list[str]]:
-        separators = {column.name: column.separator for column in self.schema.columns}
+        columns = {column.name: column for column in self.schema.columns}
         for field in self.schema.fields:
             if field.kind not in ("id", "list"):
                 yield []
                 continue
             ids = rows[field.column].alias("id")
             if field.kind == "list":
-                ids = (
-                    ids.str.split(separators[field.column])
-                    .list.head(field.width)
-                    .explode(empty_as_null=False)
-                )
+                ids = kept_ids(ids, columns[field.column], field.width).explode(empty_as_null=False)
                 ids = ids.filter(ids != "")
             known = pl.Series([*field.vocabulary, UNKNOWN_ID], dtype=pl.String)
             counts = ids.filter(~ids.is_in(known.implode())).value_counts()

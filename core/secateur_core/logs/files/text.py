@@ -1,25 +1,23 @@
 """Delimited text: its separator, where its table starts, and whether it has a header."""
 
 import csv
-import gzip
 import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import BinaryIO
 
 import polars as pl
 
 from secateur_core.errors import InputError
+from secateur_core.logs.files.file import LogFile
 from secateur_core.logs.names import folded, listed, numbered
 
 _SEPARATORS = "\t;,|"
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 200
-_BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 16 << 20
 _NUMBER = re.compile(r"\s*[-+]?[0-9]+([.,][0-9]+)?\s*").fullmatch
 
 Rows = list[tuple[int, list[str]]]
@@ -37,30 +35,26 @@ class TextLayout:
     """Whether a space follows each separator."""
 
 
-def open_bytes(path: Path) -> BinaryIO:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
-
-
-def find_layout(path: Path, expected: Collection[str]) -> TextLayout:
+def find_layout(file: LogFile, expected: Collection[str]) -> TextLayout:
     """`expected` holds names that the caller will ask for, which tell a header from a title or from data."""
-    with open_bytes(path) as file:
-        head = file.read(_HEAD_BYTES)
+    with file.open() as stream:
+        head = stream.read(_HEAD_BYTES)
     text = (head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]).decode("utf-8-sig")
     if not text.strip():
-        raise InputError(f"{path} is empty." if len(head) < _HEAD_BYTES else f"{path} has a line over 1 MB.")
+        raise InputError(f"{file} is empty." if len(head) < _HEAD_BYTES else f"{file} has a line over 1 MB.")
     if "\r" in text.strip() and "\n" not in text.strip():
-        raise InputError(f"{path} ends its lines with CR alone. Save it with Unix or Windows line ends.")
+        raise InputError(f"{file} ends its lines with CR alone. Save it with Unix or Windows line ends.")
     readings = {separator: _rows(text, separator) for separator in _SEPARATORS}
     wanted = set(map(folded, expected))
     separator = max(readings, key=lambda separator: _fit(readings[separator], wanted))
     rows = readings[separator]
     if not rows:
-        raise InputError(f"{path} is empty.")
+        raise InputError(f"{file} is empty.")
     start, has_header = _find_start(rows, wanted)
     lines_before, first = rows[start]
     names = tuple((has_header and cell.strip()) or numbered(index) for index, cell in enumerate(first))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} has more than one column called {listed(repeated)}. Rename one.")
+        raise InputError(f"{file} has more than one column called {listed(repeated)}. Rename one.")
     body = rows[start + has_header :]
     mark = re.escape(separator)
     return TextLayout(
@@ -116,13 +110,13 @@ def _find_start(rows: Rows, wanted: set[str]) -> tuple[int, bool]:
     return start, not by_number and not any(map(_NUMBER, rows[start][1]))
 
 
-def text_batches(path: Path, layout: TextLayout) -> Iterator[pl.DataFrame]:
+def text_batches(file: LogFile, layout: TextLayout) -> Iterator[pl.DataFrame]:
     """Every cell as text, so that no id is changed by being read as a number. Blank rows are left out."""
     schema = dict.fromkeys(map(numbered, range(len(layout.names))), pl.String)
     # Each block gets a header of its own, or the width of its first row would be taken for the table's.
     header = layout.separator.join(schema).encode() + b"\n"
     filled = pl.any_horizontal(pl.all().str.contains(r"\S"))
-    for line, block in _blocks(path, layout):
+    for line, block in _blocks(file, layout):
         try:
             frame = pl.read_csv(
                 header + block,
@@ -131,7 +125,7 @@ def text_batches(path: Path, layout: TextLayout) -> Iterator[pl.DataFrame]:
                 schema=schema,
             )
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"{path}, {_find_fault(block, line, layout, error)}") from None
+            raise InputError(f"{file}, {_find_fault(block, line, layout, error)}") from None
         if layout.padded:
             frame = frame.select(pl.all().str.strip_prefix(" "))
         if not frame.to_series().str.contains(r"\S").fill_null(False).all():
@@ -139,16 +133,16 @@ def text_batches(path: Path, layout: TextLayout) -> Iterator[pl.DataFrame]:
         yield frame.rename(dict(zip(schema, layout.names, strict=True)))
 
 
-def _blocks(path: Path, layout: TextLayout) -> Iterator[tuple[int, bytes]]:
-    """Runs of whole rows, each with the number of its first line. Memory stays flat, gzipped or not."""
-    with open_bytes(path) as file:
+def _blocks(file: LogFile, layout: TextLayout) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole rows, each with the number of its first line. Memory stays flat, packed or not."""
+    with file.open() as stream:
         for _ in range(layout.skip_lines):
-            file.readline()
+            stream.readline()
         line = layout.skip_lines + 1
-        while block := file.read(_BLOCK_BYTES):
-            parts = [block.removeprefix(b"\xef\xbb\xbf") if line == 1 else block, file.readline()]
+        while block := stream.read(BLOCK_BYTES):
+            parts = [block.removeprefix(b"\xef\xbb\xbf") if line == 1 else block, stream.readline()]
             open_quote = sum(part.count(b'"') for part in parts) % 2 if layout.quote else 0
-            while open_quote and len(parts) < 10_000 and (more := file.readline()):
+            while open_quote and len(parts) < 10_000 and (more := stream.readline()):
                 parts.append(more)
                 open_quote ^= more.count(b'"') % 2
             block = b"".join(parts)

@@ -1,0 +1,1 @@
+"""Scoring raw rows outside the service."""

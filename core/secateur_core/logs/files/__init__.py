@@ -1,0 +1,1 @@
+"""Finding the files of a log, and reading them as one table."""
