@@ -1,10 +1,13 @@
 """A folder and a bucket behave alike."""
 
+import gzip
+import io
 import pickle
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import polars as pl
 import pytest
 
 from secateur_core.errors import InputError, StoreError
@@ -12,8 +15,11 @@ from secateur_core.features.scorer import Scorer
 from secateur_core.home.registry import Registry
 from secateur_core.home.rollout import RolloutLog, split
 from secateur_core.home.store import Store
+from secateur_core.logs.log import read_log
+from secateur_core.settings.data import DataSettings
 from secateur_core.settings.serving import ServeSettings
 from secateur_service.engine import Engine
+from tests.data.logs import as_text, clean_rows
 from tests.deploy.relay import relaying
 from tests.support.models import register_ranker
 
@@ -148,3 +154,21 @@ def test_an_idle_worker_reads_and_does_not_list_yet_follows_each_change(relayed)
         for _ in range(5):
             engine.refresh()
         assert engine.deployment(None).incumbent.manifest == anew
+
+
+def test_a_log_is_read_from_a_bucket_as_a_folder_a_glob_or_a_file(relayed, tmp_path):
+    (_, store), rows = relayed, clean_rows()
+    store.put("clicks/site=a/1.csv.gz", gzip.compress(as_text(rows[:300]).encode()))
+    pl.read_csv(as_text(rows[300:]).encode()).write_parquet(buffer := io.BytesIO())
+    store.put("clicks/site=b/2.parquet", buffer.getvalue())
+
+    def sites(address):
+        log = read_log(
+            f"{store.home}/{address}", DataSettings(label="click", columns={"site": "id"}), tmp_path
+        )
+        return dict(log.rows.group_by("site").len().collect().rows())
+
+    assert sites("clicks/") == sites("clicks/*/*") == {"a": 300, "b": 300}
+    assert sites("clicks/**/*.parquet") == sites("clicks/site=b/2.parquet") == {"b": 300}
+    with pytest.raises(InputError, match="nothing"):
+        sites("nothing")

@@ -10,7 +10,7 @@ from secateur_compress.gate.verdicts import judge
 from secateur_compress.pipeline.subject import Layer, Outcome, Recovery, Trial
 from secateur_compress.report import write_report
 from secateur_compress.report.knee import knee, monotone_curve
-from secateur_core.home.manifest import Target, Figures, Point
+from secateur_core.home.manifest import Figures, Point, Target
 from secateur_core.quality.metrics import mean_estimate
 
 HOSTILE = "<script>document.title='x'</script>$\\frac$\""

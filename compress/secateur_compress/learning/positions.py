@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from secateur_core.quality.metrics import relative_loss, standard_error
 from secateur_core.quality.outcomes import Outcomes
 
 Model = TypeVar("Model")
@@ -19,7 +20,9 @@ Bias = tuple[float, ...]
 _LISTED, _OWN_TERMS = 100, 20
 """Later positions have the bias of the last listed one, and only the first have a term of their own."""
 _OWN_SPREAD, _FREE = 0.15, 10.0
-_LEAST_BIAS, _NEAR, _MOST_SHARE = 0.03, 0.2, 1.5
+_LEAST_BIAS, _SHARES = 0.03, (0.5, 1.0)
+_ERRORS = 1.0
+"""A correction is taken if it orders the rows of each position better, by this many standard errors."""
 
 
 def without_position_bias(
@@ -29,20 +32,17 @@ def without_position_bias(
     plain, plain_logits = train(())
     if valid.positions is None or not (known := valid.positions[valid.positions >= 0]).size:
         return plain, ()
-    curve = _terms(np.arange(min(known.max() + 1, _LISTED))) @ _fit([plain_logits], valid)[1:]
+    curve = _terms(np.arange(min(known.max() + 1, _LISTED))) @ _fit(plain_logits, valid)
     curve -= (usual := curve.take(known, mode="clip")).mean()
     if usual.std() < _LEAST_BIAS:
         return plain, ()
-    corrected, logits = train(bias := tuple(curve.round(4).tolist()))
-    # Both are calibrated, so the best mix of the two says how far to go from one to the other.
-    whole, step = _fit([plain_logits, (logits - plain_logits) / _FREE * 2], valid)[:2]
-    share = float(np.clip(step * 2 / _FREE / max(whole, 1e-9), 0, _MOST_SHARE))
-    if share < _NEAR:
-        return plain, ()
-    if abs(share - 1) < _NEAR:
-        return corrected, bias
-    bias = tuple((share * curve).round(4).tolist())
-    return train(bias)[0], bias
+    before, best, most = valid.estimate(plain_logits, "auc"), (plain, Bias()), 0.0
+    for share in _SHARES:
+        model, logits = train(bias := tuple((share * curve).round(4).tolist()))
+        loss = relative_loss(before, valid.estimate(logits, "auc"))
+        if (gain := -loss.value - _ERRORS * standard_error(loss, valid.units)[0]) > most:
+            best, most = (model, bias), gain
+    return best
 
 
 def _terms(positions: np.ndarray) -> np.ndarray:
@@ -51,9 +51,9 @@ def _terms(positions: np.ndarray) -> np.ndarray:
     return np.column_stack([_FREE * np.log1p(positions.clip(0, _LISTED - 1)), _FREE * (positions < 0), own])
 
 
-def _fit(logits: list[np.ndarray], valid: Outcomes) -> np.ndarray:
-    """The weights of the logits, and then of the positions' terms."""
+def _fit(logits: np.ndarray, valid: Outcomes) -> np.ndarray:
+    """The weights of the positions' terms, beside that of the logits."""
     assert valid.positions is not None
-    features = np.column_stack([*(_FREE * each for each in logits), _terms(valid.positions)])
+    features = np.column_stack([_FREE * logits, _terms(valid.positions)])
     weights = valid.row_weights / valid.row_weights.mean()
-    return LogisticRegression(solver="newton-cholesky").fit(features, valid.labels, weights).coef_[0]
+    return LogisticRegression(solver="newton-cholesky").fit(features, valid.labels, weights).coef_[0, 1:]

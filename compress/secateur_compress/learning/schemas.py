@@ -12,6 +12,7 @@ from secateur_core.errors import InputError
 from secateur_core.features.derived import Derived, impression_time
 from secateur_core.features.schema import UNKNOWN_ID, Column, Field, FieldKind, Schema
 from secateur_core.logs.splits import LABEL, LOGGED
+from secateur_core.quality.metrics import logits_of
 from secateur_core.settings.loop import DAY
 
 LEAST_RETURNS = 0.5
@@ -86,7 +87,10 @@ class _Fitter:
         most = min(_QUANTILE_ROWS, _SAMPLE_VALUES // column.width)
         sample = self._thinned(self._train.select(map(_named, names)), most).collect()
         if column.width > MOST_VALUES:
-            directions = directions_of(sample[column.name].to_numpy(), sample[target].cast(float).to_numpy())
+            targets = sample[target].cast(float).to_numpy()
+            directions = directions_of(
+                sample[column.name].to_numpy(), logits_of(targets) if target == LOGGED else targets
+            )
             fields = [
                 replace(plain, part=at, direction=tuple(each)) for at, each in enumerate(directions.tolist())
             ]

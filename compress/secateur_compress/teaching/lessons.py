@@ -1,7 +1,7 @@
 """Everything that a ranker's child is taught, whichever recipe makes it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from secateur_compress.learning.cores import by_slices
 from secateur_compress.learning.network import Encoded
 from secateur_compress.learning.schemas import fit_schema
+from secateur_compress.learning.vectors import MOST_VALUES
 from secateur_compress.parents.parent import Parent
 from secateur_compress.teaching.mixing import Mixer
 from secateur_compress.teaching.teachers import choose_shares, train_teachers
@@ -17,7 +18,7 @@ from secateur_core.console import progress
 from secateur_core.features.encoder import Encoder, Inputs
 from secateur_core.features.schema import IDS, Schema, row_values
 from secateur_core.logs.sample import copy_of_rows
-from secateur_core.logs.splits import WEIGHT, Splits
+from secateur_core.logs.splits import LOGGED, WEIGHT, Splits
 from secateur_core.quality.metrics import logits_of
 from secateur_core.settings import Settings
 
@@ -48,9 +49,11 @@ class Teaching:
     @cached_property
     def schema(self) -> Schema:
         """The fields of a child that starts afresh."""
-        return fit_schema(
-            self.real.lazy(), self.parent.splits.columns, self.parent.known_features(), fine=True
-        )
+        rows, columns = self.real, self.parent.splits.columns
+        if any(column.width > MOST_VALUES for column in columns):
+            # Which of a long vector's directions matters shows far better in scores than in clicks.
+            rows = rows.with_columns(pl.Series(LOGGED, self.parent.scores(rows)))
+        return fit_schema(rows.lazy(), columns, self.parent.known_features(), fine=True)
 
     @cached_property
     def teachers(self) -> list[Encoded]:
@@ -61,7 +64,9 @@ class Teaching:
         """The parent's, and then each teacher's."""
         logits = [logits_of(self.parent_valid), *self._opinions(self.valid.frame, self.teachers)]
         budget = self._settings.compress.budget_for("auc")
-        return choose_shares(np.array(logits), self.valid.outcomes, budget, len(self.test.frame))
+        # A gain that comes from a few popular items is gone when others are popular.
+        outcomes = replace(self.valid.outcomes, suspects=self.valid.clusters(self.parent.splits))
+        return choose_shares(np.array(logits), outcomes, budget, len(self.test.frame))
 
     @property
     def summary(self) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from secateur_compress.gate.exams import HeldOut
 from secateur_compress.gate.outlook import SURE, outlook
@@ -20,7 +21,7 @@ from secateur_compress.parents.built_in.training import Regimen, new_network, tr
 from secateur_compress.parents.parent import Parent
 from secateur_core.console import say
 from secateur_core.files import scratch_folder
-from secateur_core.quality.metrics import relative_loss, standard_error
+from secateur_core.quality.bounds import PairedLoss
 from secateur_core.quality.outcomes import Outcomes
 from secateur_core.settings import Settings
 
@@ -73,11 +74,11 @@ def choose_shares(logits: np.ndarray, outcomes: Outcomes, budget: float, test_ro
     every = 1 + logits.shape[1] // _MOST_BLEND_ROWS
     part = (np.arange(len(outcomes)) if outcomes.metric == "auc" else outcomes.group_numbers) % every == 0
     outcomes, logits = outcomes.part(part), logits[:, part]
-    parent = outcomes.estimate(logits[0])
+    parent = expit(logits[0])
 
     def compared(other: np.ndarray) -> tuple[float, float]:
-        loss = relative_loss(parent, outcomes.estimate(other))
-        return loss.value, standard_error(loss, outcomes.units)[0]
+        paired = PairedLoss.of(outcomes, parent, expit(other))
+        return paired.loss.value, paired.error()
 
     # A child has an error of its own, whatever it is taught.
     own = compared(

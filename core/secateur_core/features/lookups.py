@@ -62,7 +62,7 @@ def cycle_steps(kind: str, seconds: np.ndarray) -> np.ndarray:
 
 def floats(columns: Sequence[Sequence[Any]], size: int) -> np.ndarray:
     """None becomes NaN."""
-    if all(type(column) is np.ndarray for column in columns):
+    if type(columns[0]) is np.ndarray and all(type(column) is np.ndarray for column in columns):
         return np.array(columns)
     return np.fromiter(chain.from_iterable(columns), np.float64, len(columns) * size).reshape(-1, size)
 

@@ -7,6 +7,8 @@ from secateur_core.errors import InputError
 
 ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "hash", "zip", "sku", "user", "item"}
 QUANTITY_WORDS = {"count", "cnt", "num", "n", "total", "price", "amount", "age", "duration", "cents"}
+_UNIT_WORDS = {"user", "uid", "userid", "device", "visitor", "cookie", "session", "customer", "member", "ip"}
+_ABOUT_IDS = {"id", "hash", "hashed", "key", "uuid", "no", "number", "name", "address", "anonymous"}
 
 
 def folded(name: str) -> str:
@@ -24,6 +26,11 @@ def words(name: str) -> set[str]:
 
 def is_named_as_id(name: str) -> bool:
     return bool(words(name) & ID_WORDS)
+
+
+def names_units(name: str) -> bool:
+    """Such as `user_id` and `device_ip`, and not `user_city`."""
+    return bool(own := words(name) - _ABOUT_IDS) and own <= _UNIT_WORDS
 
 
 def listed(names: Iterable[str], most: int = 50, longest: int = 60) -> str:

@@ -50,7 +50,7 @@ def whole_groups(draws: pl.Expr, seed: int) -> pl.Expr:
 
 def codes_of(values: pl.Series) -> np.ndarray:
     """A number for each distinct value. Each missing one has a number of its own."""
-    codes = pl.first().rank("dense").cast(int).fill_null(-1 - pl.int_range(pl.len()))
+    codes = pl.first().rank("dense").cast(int).fill_null(pl.len() + 1 + pl.int_range(pl.len()))
     return values.to_frame().select(codes).to_series().to_numpy()
 
 

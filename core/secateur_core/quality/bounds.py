@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, ndtri, stdtrit
 
-from secateur_core.logs.names import words
+from secateur_core.logs.names import names_units
 from secateur_core.quality.levels import fit_calibration
 from secateur_core.quality.metrics import Estimate, logits_of, relative_loss
 from secateur_core.quality.outcomes import Outcomes, numbered
@@ -13,8 +13,6 @@ from secateur_core.quality.outcomes import Outcomes, numbered
 LEAST_EVENTS = 50
 """With fewer clicks, or groups with a click, a bound is wrong more often than it says."""
 
-_UNIT_WORDS = {"user", "uid", "userid", "device", "visitor", "cookie", "session", "customer", "member", "ip"}
-_NOT_UNIT_WORDS = {"type", "model", "age", "gender", "group", "segment", "level", "class", "os", "brand"}
 _SIGNS_OF_CLUSTERING = 1.5
 _UNSEEN_SKEW = 2.5
 """Of a single draw."""
@@ -34,7 +32,6 @@ class Draws:
         assert loss.shares is not None
         if clusters is None:
             return Draws(loss.influence, loss.shares)
-        clusters = numbered(clusters)
         return Draws(np.bincount(clusters, loss.influence), np.bincount(clusters, loss.shares))
 
     @property
@@ -93,6 +90,10 @@ class PairedLoss:
         widest = max(reaches, key=reaches.__getitem__)
         return self.loss.value + reaches[widest], widest
 
+    def error(self) -> float:
+        """The largest of its standard errors."""
+        return max(draws.variance for draws in self._clusterings().values()) ** 0.5
+
     def lower_bound(self, confidence: float) -> float:
         mirrored = (replace(draws, errors=-draws.errors) for draws in self._clusterings().values())
         return self.loss.value - max(draws.reach(confidence) for draws in mirrored)
@@ -100,12 +101,11 @@ class PairedLoss:
     def _clusterings(self) -> dict[str | None, Draws]:
         """A column counts if it is named as a user is, or if the parent's misses or the losses go by it."""
         outcomes = self.outcomes
+        units = None if outcomes.units is None else numbered(outcomes.units)
         misses = outcomes.row_weights * (outcomes.labels - self.parent)
-        found: dict[str | None, Draws] = {None: Draws.of(self.loss, outcomes.units)}
+        found: dict[str | None, Draws] = {None: Draws.of(self.loss, units)}
         for name, codes in outcomes.suspects.items():
-            if names_units(name) or _err_together(
-                numbered(codes), self.loss.influence, misses - misses.mean()
-            ):
+            if names_units(name) or _err_together(codes, self.loss.influence, misses - misses.mean()):
                 found[name] = Draws.of(self.loss, codes)
         return found
 
@@ -139,7 +139,3 @@ def _err_together(clusters: np.ndarray, *errors: np.ndarray) -> bool:
         if noise > 0 and excess > _SIGNS_OF_CLUSTERING * noise**0.5:
             return True
     return False
-
-
-def names_units(column: str) -> bool:
-    return bool(words(column) & _UNIT_WORDS) and not words(column) & _NOT_UNIT_WORDS

@@ -38,7 +38,7 @@ class Outcomes:
     positions: np.ndarray | None = None
     """With these, no score is rewarded for telling where a row was shown."""
     suspects: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """The codes of each column by which rows may cluster, for lack of units."""
+    """For each column by which rows may cluster, its values as small numbers."""
     slices: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The rows of each."""
 

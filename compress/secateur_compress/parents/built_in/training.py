@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -76,6 +76,8 @@ def train_dense(
     settings: TrainSettings,
     regimen: Regimen,
 ) -> Network:
+    if not regimen.position_bias:
+        valid = replace(valid, outcomes=replace(valid.outcomes, positions=None))
     network = train_network(network, schema, shards, valid, settings, regimen)
     if isinstance(network, DeepFM):
         records = shards.sample(first_order.MOST_ROWS, np.random.default_rng(settings.seed))

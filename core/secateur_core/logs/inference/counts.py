@@ -59,8 +59,9 @@ def _has_trend(counts: np.ndarray, rates: np.ndarray, variance: float) -> bool:
         return bool(excess > 2 * _CLEAR * np.sqrt(2 * len(counts)))
     # No value weighs much, or one popular code would pass for a trend.
     weights = np.minimum(counts, np.quantile(counts, 0.75))
-    excess = weights * (rates - np.average(rates, weights=weights))
-    cells = np.arange(len(counts)) * _BANDS // len(counts) * 2 + np.arange(len(counts)) % 2
+    halves = np.arange(len(counts)) % 2
+    excess = weights * (rates - (np.bincount(halves, weights * rates) / np.bincount(halves, weights))[halves])
+    cells = np.arange(len(counts)) * _BANDS // len(counts) * 2 + halves
     sums = np.bincount(cells, excess) / np.sqrt(np.bincount(cells, weights**2))
     noise = np.sum(excess**2) / np.sum(weights**2)
     return bool(sums[::2] @ sums[1::2] > 1.5 * _CLEAR * noise * np.sqrt(_BANDS))

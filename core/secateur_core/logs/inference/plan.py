@@ -13,7 +13,13 @@ from secateur_core.features.schema import Column, ColumnKind
 from secateur_core.home.manifest import Roles
 from secateur_core.logs.inference.kinds import infer_column
 from secateur_core.logs.inference.leaks import leak_in
-from secateur_core.logs.inference.roles import event_time, is_period_of, is_position, names_requests
+from secateur_core.logs.inference.roles import (
+    comes_back,
+    event_time,
+    is_period_of,
+    is_position,
+    names_requests,
+)
 from secateur_core.logs.inference.sequences import holds_records, sequence_column, vector_column
 from secateur_core.logs.inference.times import inferred_time, time_column
 from secateur_core.logs.names import listed
@@ -57,6 +63,7 @@ class Planner:
         self._sample, self._labels, self._kinds, self._settings = sample, labels, kinds, settings
         self._kept = {*kinds, *needed}
         self._notices: list[str] = []
+        self._conformed: dict[Column, pl.Series] = {}
 
     def plan(self, features: Sequence[str], roles: Roles) -> Plan:
         free = [name for name in features if name not in self._kept and name not in roles.columns.values()]
@@ -110,7 +117,9 @@ class Planner:
         return [column for name in names if (column := found[name])]
 
     def _cells(self, column: Column) -> pl.Series:
-        return conform_series(self._sample[column.name], column)
+        if column not in self._conformed:
+            self._conformed[column] = conform_series(self._sample[column.name], column)
+        return self._conformed[column]
 
     def _is_of_use(self, column: Column, roles: Roles) -> bool:
         if column.name in self._kinds:
@@ -151,7 +160,10 @@ class Planner:
         times, sizes, kept = self._cells(time) if time else None, {}, []
         for column in columns:
             is_free = column.kind == "id" and column.name not in {*self._kept, roles.unit}
-            if is_free and names_requests(cells := self._cells(column), times):
+            cells = self._cells(column)
+            if is_free and (
+                names_requests(cells, times) or (column.name == roles.group and not comes_back(cells, times))
+            ):
                 self._notices.append(f"{column.name!r} is no feature: it names a request")
                 if cells.n_unique() < len(cells):
                     sizes[column.name] = cells.n_unique()

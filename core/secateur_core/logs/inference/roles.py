@@ -8,8 +8,8 @@ import polars as pl
 from secateur_core.features.conform import conform_series
 from secateur_core.features.schema import Column
 from secateur_core.logs.inference.times import is_rising
-from secateur_core.logs.names import folded, words
-from secateur_core.settings.loop import DAY
+from secateur_core.logs.names import folded, names_units, words
+from secateur_core.settings.loop import DAY, HOUR
 
 _PAST_WORDS = {"release", "released", "birth", "birthday", "dob", "signup", "registration", "registered"}
 _PAST_WORDS |= {"publish", "published", "launch", "launched", "joined"}
@@ -77,3 +77,12 @@ def names_requests(ids: pl.Series, times: pl.Series | None) -> bool:
     several = spans.filter(pl.col("len") > 1)
     at_once = (several["time"] == 1).sum()
     return several.height >= 100 and at_once >= 0.99 * several.height and times.n_unique() > spans.height / 2
+
+
+def comes_back(ids: pl.Series, times: pl.Series | None) -> bool:
+    """Whether a group's ids are seen again later, as a user or a query is, and so are worth learning."""
+    if names_units(ids.name) or times is None:
+        return names_units(ids.name)
+    rows = pl.DataFrame({"id": ids, "time": times}).filter(ids.is_duplicated())
+    spans = rows.group_by("id").agg(pl.max("time") - pl.min("time"))["time"]
+    return (spans > HOUR).sum() > 0.05 * len(spans)

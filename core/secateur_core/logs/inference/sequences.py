@@ -6,7 +6,6 @@ import polars as pl
 from secateur_core.errors import InputError
 from secateur_core.features.conform import as_lists, conform_series
 from secateur_core.features.schema import Column
-from secateur_core.features.values import WRAPPING
 from secateur_core.logs.names import words
 from secateur_core.logs.numbers import filled
 from secateur_core.settings.data import DataSettings
@@ -81,8 +80,9 @@ def _spelled(series: pl.Series, cells: pl.Series, usual: Column, known: bool) ->
         loose = msgspec.structs.replace(plain, loose=True)
         ids = conform_series(cells.unique(), loose).str.split(separator)
         if known or bracketed or separator == usual.separator or _are_lists(ids, separator):
-            pieces = cells.str.split(separator).explode(empty_as_null=False)
-            return loose if _mean(pieces != pieces.str.strip_chars(WRAPPING)) > 0.2 else plain
+            return (
+                loose if _mean(conform_series(cells, plain) != conform_series(cells, loose)) > 0.2 else plain
+            )
     if bracketed:
         return msgspec.structs.replace(usual, separator=",", loose=True)
     return usual if known else None
