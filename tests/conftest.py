@@ -14,3 +14,21 @@ settings.load_profile("seeded")
 def _no_outside_settings():
     for name in [name for name in os.environ if name.startswith("SECATEUR_")]:
         del os.environ[name]
+
+
+_SLOWEST = (
+    "test_demo",
+    "test_jobs",
+    "test_commands",
+    "test_reprune",
+    "test_chain",
+    "test_backtest",
+    "test_ads_log",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that both workers finish together."""
+    items.sort(
+        key=lambda item: _SLOWEST.index(item.path.stem) if item.path.stem in _SLOWEST else len(_SLOWEST)
+    )

@@ -191,3 +191,26 @@ def test_a_named_group_stays_a_feature_if_its_ids_come_back(name, timed, is_feat
         {"ts": START + 60 * np.arange(ROWS)} if timed else {}
     )
     assert (name in kinds(log_with(tmp_path, **columns, settings={"group": name}))) == is_feature
+
+
+@pytest.mark.parametrize("city", [" Leeds ", "Zu\u0308rich", "New\u00a0York"])
+def test_ids_that_only_look_like_plain_ones_are_pointed_out(city, tmp_path, capsys):
+    log_with(tmp_path, city=["Lyon", city] * (ROWS // 2))
+    assert f"'city' has ids such as {city!a}" in capsys.readouterr().err
+
+
+def test_a_space_after_each_separator_is_no_part_of_a_cell_beside_quoted_ones(tmp_path):
+    lines = (f'{row % 2}, c{row % 7},"t{row % 3},t{row % 5},t9", u{row % 11}\n' for row in range(ROWS))
+    (tmp_path / "log.csv").write_text("click, city, tags, user\n" + "".join(lines))
+    assert all_rows(load(tmp_path / "log.csv")).row(0)[::2][:2] == ("c0", "u0")
+
+
+def test_an_earlier_event_has_an_age_and_another_zones_clock_has_none(tmp_path):
+    random, shown = np.random.default_rng(0), START + 900 * np.arange(ROWS)
+    times = {
+        "listed_at": shown - random.integers(80_000, size=ROWS),
+        "local_time": shown + 3600 * random.integers(-5, 0, ROWS),
+    }
+    splits = log_with(tmp_path, ts=shown, **times)
+    assert [column.name for column in splits.columns if column.dates_back] == ["listed_at"]
+    assert log_with(tmp_path, signup_date=times["listed_at"]).roles.time is None

@@ -6,19 +6,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import polars as pl
 import pytest
 import torch
+from onnx import TensorProto, helper, numpy_helper
 from polars.testing import assert_frame_equal
 from scipy.special import expit
 
 import secateur
 from secateur import InputError, SecateurError
+from secateur_compress.parents.onnx_file.parent import onnx_parent
+from secateur_compress.parents.reading import LogFiles
 from secateur_compress.pipeline.latency import read_sample
 from secateur_core.features.conform import as_polars
 from secateur_core.logs.files.table import Table
 from secateur_core.logs.raw import raw_types
+from secateur_core.settings import load_settings
 from tests.parents import theirs
 
 
@@ -119,3 +124,26 @@ def test_a_pandas_frame_is_read_as_the_polars_frame_of_the_same_values():
     frame = pd.DataFrame(values).astype({"when": "datetime64[s]", "category": "category", "gaps": "Int64"})
     assert_frame_equal(as_polars(frame), pl.DataFrame(values), check_dtypes=False)
     assert as_polars(frame)["gaps"].dtype == pl.Int64
+
+
+def test_a_graph_takes_a_vector_by_its_name(tmp_path):
+    random = np.random.default_rng(0)
+    looks, weight = random.normal(size=(4_000, 7)), random.normal(size=(7, 1)).astype(np.float32)
+    truth = expit(looks @ weight)[:, 0]
+    nodes = [
+        helper.make_node("MatMul", ["look", "weight"], ["logit"]),
+        helper.make_node("Sigmoid", ["logit"], ["p"]),
+    ]
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, size])]
+        for name, size in (("look", 7), ("p", 1))
+    ]
+    graph = helper.make_graph(nodes, "theirs", *ends, [numpy_helper.from_array(weight, "weight")])
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9),
+        tmp_path / "p.onnx",
+    )
+    log = pl.DataFrame({"look": looks.tolist(), "click": random.random(4_000) < truth})
+    files = LogFiles(log, None, None, load_settings(data={"label": "click"}), tmp_path / "work")
+    parent = onnx_parent(files, tmp_path / "p.onnx", tmp_path)
+    assert parent.scorer.score_rows(log.head(9).to_dicts()) == pytest.approx(truth[:9], abs=1e-5)

@@ -91,6 +91,7 @@ def test_http_score_and_torch_agree(compressed, home, tmp_path):
         (["log.csv", "--parent-column", "score", "--method", "rigl"], "use the compact recipe"),
         (["--recipe", "compact", "--criterion", "l2"], "asks for the recipe prune"),
         (["--recipe", "small"], "compress.recipe"),
+        (["--group", "item"], "not trained with --group"),
     ],
 )
 def test_bad_usage_gets_one_message_and_changes_nothing(compressed, arguments, cause):

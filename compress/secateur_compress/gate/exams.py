@@ -37,7 +37,9 @@ class HeldOut:
         """`encoder` is the parent's, and says which ids are unseen."""
         frame, outcomes = self.frame, replace(self.outcomes, metric=target.metric)
         outcomes.require_groups()
-        if splits.roles.unit and folded(splits.roles.unit) in map(folded, target.slices):
+        if any(
+            names_units(name) or folded(name) == folded(splits.roles.unit or "") for name in target.slices
+        ):
             raise InputError(
                 "The unit cannot be a slice: the report would name people, and judge none of them."
             )

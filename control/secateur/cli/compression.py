@@ -204,12 +204,23 @@ def compress(
             from secateur.upkeep.fresh_rows import default_parent
 
             dense = default_parent(registry)
+        _require_roles(dense, position=position, group=group)
         from secateur_compress import jobs
 
         if not compare:
             return _announce(registry, jobs.compress(registry, dense, settings, splits=splits), as_json)
         comparison = jobs.compare_criteria(registry, dense, settings)
         return common.answer(as_json, comparison.model_dump(mode="json"), comparison.text)
+
+
+def _require_roles(parent: "Manifest", **given: str | None) -> None:
+    from secateur_core.logs.names import folded
+
+    for role, name in given.items():
+        if name and not (parent.roles and folded(parent.roles.columns.get(role, "")) == folded(name)):
+            raise InputError(
+                f"{parent.version} was not trained with --{role} {name}. Give it when a parent is trained."
+            )
 
 
 def _outside_parent(

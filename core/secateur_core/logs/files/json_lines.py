@@ -26,7 +26,7 @@ def json_names(file: LogFile) -> list[str]:
     names: dict[str, object] = {}
     number = 0
     for block in _blocks(file):
-        for number, line in enumerate(block.splitlines(), number + 1):  # noqa: B020
+        for number, line in enumerate(block.removesuffix(b"\n").split(b"\n"), number + 1):  # noqa: B020
             try:
                 names.update(_decoder.decode(line) if line.strip() else {})
             except (msgspec.DecodeError, RecursionError) as error:
@@ -34,6 +34,8 @@ def json_names(file: LogFile) -> list[str]:
                     f"{file}, line {number}: {error}. JSON Lines has one object on each line, and null "
                     "where Python may write NaN."
                 ) from None
+    if not names:
+        raise InputError(f"{file} is empty.")
     return list(names)
 
 

@@ -32,7 +32,7 @@ class TextLayout:
     """The lines before the first row of data."""
     quote: str | None
     padded: bool
-    """Whether a space follows each separator."""
+    """Whether a space follows each separator that no quote does."""
 
 
 def find_layout(file: LogFile, expected: Collection[str]) -> TextLayout:
@@ -55,15 +55,16 @@ def find_layout(file: LogFile, expected: Collection[str]) -> TextLayout:
     names = tuple((has_header and cell.strip()) or numbered(index) for index, cell in enumerate(first))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{file} has more than one column called {listed(repeated)}. Rename one.")
-    body = rows[start + has_header :]
     mark = re.escape(separator)
+    body = text.split("\n")[lines_before + has_header :][:_HEAD_ROWS]
+    unpadded = re.search(rf'{mark}[^ "\r\n{mark}]', re.sub(r'"[^"]*"', '""', "\n".join(body)))
     return TextLayout(
         names=names,
         separator=separator,
         skip_lines=lines_before + has_header * (1 + sum(cell.count("\n") for cell in first)),
         # Exports that never quote leave a mark such as the one in 5" as it is.
         quote='"' if '"' not in text or re.search(rf'(^|{mark})"', text, re.MULTILINE) else None,
-        padded=len(first) > 1 and all(cell[:1] in ("", " ") for _, row in body for cell in row[1:]),
+        padded=not unpadded and any(f"{separator} " in re.sub(r'"[^"]*"', "", line) for line in body),
     )
 
 

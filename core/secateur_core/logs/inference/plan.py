@@ -15,6 +15,7 @@ from secateur_core.logs.inference.kinds import infer_column
 from secateur_core.logs.inference.leaks import leak_in
 from secateur_core.logs.inference.roles import (
     comes_back,
+    dates_back,
     event_time,
     is_period_of,
     is_position,
@@ -130,6 +131,10 @@ class Planner:
         if column.name not in self._kept and not is_request and (reason := _why_useless(cells, column)):
             self._notices.append(f"dropped {column.name!r}: {reason}")
             return False
+        if column.kind == "id" and (odd := _oddly_spelled(cells)):
+            self._notices.append(
+                f"{column.name!r} has ids such as {odd[:60]!a}, which a request has to spell alike"
+            )
         if not is_request and (leak := leak_in(cells, self._labels)):
             raise InputError(
                 f"Column {column.name!r} gives the label {roles.label!r} away: {leak}. If it is only known "
@@ -138,19 +143,21 @@ class Planner:
         return True
 
     def _beside(self, time: Column | None, columns: Sequence[Column]) -> list[Column]:
-        """With every time but the impression's marked as dating back."""
-        kept = []
+        """With each further time dropped, or marked if it dates back."""
+        kept, shown = [], self._cells(time) if time else None
         for column in columns:
             if column.kind != "time" or (time and column.name == time.name):
                 kept.append(column)
             elif (
-                time
+                shown is not None
                 and column.name not in self._kept
-                and is_period_of(self._cells(column), self._cells(time))
+                and is_period_of(self._cells(column), shown)
             ):
-                self._notices.append(f"dropped {column.name!r}: it only repeats {time.name!r}")
+                self._notices.append(f"dropped {column.name!r}: it only repeats {shown.name!r}")
             else:
-                kept.append(msgspec.structs.replace(column, dates_back=True))
+                kept.append(
+                    msgspec.structs.replace(column, dates_back=dates_back(self._cells(column), shown))
+                )
         return kept
 
     def _without_requests(
@@ -179,3 +186,9 @@ def _why_useless(cells: pl.Series, column: Column) -> str | None:
     if distinct == len(cells) and column.kind == "id":
         return "it is different in every row"
     return None
+
+
+def _oddly_spelled(ids: pl.Series) -> str | None:
+    """With spaces around it, a no-break space, or accents as characters of their own."""
+    plain = ids.str.strip_chars().str.replace_all("\u00a0", " ", literal=True).str.normalize("NFC")
+    return next(iter(ids.filter(ids != plain).head(1)), None)

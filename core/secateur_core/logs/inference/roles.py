@@ -29,7 +29,7 @@ _REQUESTS = (
     "slate",
 )
 _REQUEST_NAMES = {stem + end for stem in _REQUESTS for end in ("id", "uuid")} | {"qid", "sessionid"}
-_LONGEST_PAGE = 1000
+_LONGEST_PAGE, _MOST_ZONES = 1000, 50
 
 
 def event_time(sample: pl.DataFrame, columns: Sequence[Column]) -> Column | None:
@@ -46,11 +46,21 @@ def event_time(sample: pl.DataFrame, columns: Sequence[Column]) -> Column | None
     return max(candidates, key=candidates.__getitem__, default=None)
 
 
+def dates_back(seconds: pl.Series, shown: pl.Series | None) -> bool:
+    """Whether a further time is an earlier event's, and not the impression's own in another zone."""
+    if words(seconds.name) & _PAST_WORDS or shown is None:
+        return bool(words(seconds.name) & _PAST_WORDS)
+    apart = (shown - seconds).drop_nulls()
+    return apart.n_unique() > _MOST_ZONES or not apart.is_between(-DAY, DAY).all()
+
+
 def is_period_of(coarse: pl.Series, fine: pl.Series) -> bool:
     """Whether one time only names the day or the hour of another, in any zone, as a partition does."""
     apart = (fine - coarse).drop_nulls().to_numpy()
     fewer = coarse.n_unique() < fine.n_unique() and 5 * coarse.n_unique() < len(coarse)
-    return bool(fewer and len(apart) and np.mean((apart > -DAY) & (apart < 2 * DAY)) > 0.99)
+    if not (fewer and len(apart)) or words(coarse.name) & _PAST_WORDS:
+        return False
+    return bool(np.mean((apart > -DAY) & (apart < 2 * DAY)) > 0.99)
 
 
 def is_position(series: pl.Series) -> bool:

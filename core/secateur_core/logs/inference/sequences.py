@@ -28,7 +28,7 @@ _LIST_WORDS = {
 _PADDINGS = ("0", "-1", "<pad>", "[PAD]", "PAD", "pad", "<PAD>")
 _BRACKETED = r"^\s*(\[.*\]|\{.*\}|\(.*\))\s*$"
 _RECORD = r"""^\s*(\[\s*)?\{\s*["'][^"']*["']\s*:"""
-_CELLS = 5_000
+_CELLS, _FEWEST_CELLS, _BYTES = 5_000, 100, 1 << 20
 
 
 def holds_records(series: pl.Series) -> bool:
@@ -42,7 +42,8 @@ def sequence_column(series: pl.Series, settings: DataSettings, *, known: bool = 
     column: Column | None = Column(series.name, "list", settings.list_separator, newest=settings.list_newest)
     assert column
     cells = series.drop_nulls()
-    cells = cells.gather_every(1 + len(cells) // _CELLS)
+    most = max(min(_CELLS, _BYTES * len(cells) // int(cells.estimated_size() + 1)), _FEWEST_CELLS)
+    cells = cells.gather_every(1 + len(cells) // most)
     if series.dtype == pl.String:
         column = _spelled(series, filled(cells), column, known)
     elif not (series.dtype.is_nested() or known):
