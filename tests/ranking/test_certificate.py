@@ -14,6 +14,7 @@ from bench.certificate.gate import CASES, Case, slice_failures
 from secateur_compress.gate.advice import advice
 from secateur_compress.gate.exams import HeldOut
 from secateur_compress.gate.verdicts import judge_ranking
+from secateur_core.errors import InputError
 from secateur_core.features.encoder import Encoder
 from secateur_core.features.schema import Column, Field, Schema
 from secateur_core.home.manifest import Roles, Target
@@ -87,21 +88,23 @@ def test_the_gate_suspects_users_and_new_ids_and_takes_a_placeholder_for_no_id()
         "device_id": np.where(rows % 2, rows % 301, -1),
         "item": rows % 97,
         "tab": rows % 89,
-        "site": rows % 5,
+        "device": rows % 5,
     }
     frame = pl.DataFrame(ids).cast(str).with_columns(**{LABEL: rows % 3 // 2, WEIGHT: 1.0, UNIT: None})
     columns = tuple(Column(name, "id") for name in ids)
 
-    def suspects(columns):
+    def suspects(columns, *slices):
         known = tuple(
             Field(each.name, "id", tuple(map(str, range(9 if each.name == "tab" else 400))))
             for each in columns
         )
         splits = Splits(columns, Roles(label="click"), *[frame.lazy()] * 3)
         held = HeldOut.collect(splits.test, "test").for_the_gate(
-            splits, Target(), Encoder(Schema(columns, known))
+            splits, Target(slices=slices), Encoder(Schema(columns, known))
         )
         return {name: np.bincount(codes).max() for name, codes in held.outcomes.suspects.items()}
 
-    assert suspects(columns) == {"device_id": 5, "tab": 34}
+    assert suspects(columns, "device") == {"device_id": 5, "tab": 34}
     assert suspects(columns[1:]).keys() == {"item", "tab"}
+    with pytest.raises(InputError, match="would name people"):
+        suspects(columns, "Device ID")

@@ -37,15 +37,13 @@ class HeldOut:
         """`encoder` is the parent's, and says which ids are unseen."""
         frame, outcomes = self.frame, replace(self.outcomes, metric=target.metric)
         outcomes.require_groups()
-        if any(
-            names_units(name) or folded(name) == folded(splits.roles.unit or "") for name in target.slices
-        ):
-            raise InputError(
-                "The unit cannot be a slice: the report would name people, and judge none of them."
-            )
+        clusters = self.clusters(splits)
+        people = {folded(name) for name in (splits.roles.unit, *filter(names_units, clusters)) if name}
+        if people.intersection(map(folded, target.slices)):
+            raise InputError("Users cannot be slices: the report would name people, and judge none of them.")
         unseen = encoder.unseen_rows(frame)
         slices = cold_slices(unseen) | value_slices(frame, splits.columns, target.slices)
-        suspects = {} if outcomes.units is not None else self.clusters(splits)
+        suspects = {} if outcomes.units is not None else clusters
         if any(map(names_units, suspects)):
             # Beside its users, the ids that a model knows and will meet again are its world, and no sample.
             known = {name for name, rows in unseen.items() if rows.mean() < 0.5 and not names_units(name)}

@@ -18,7 +18,7 @@ from secateur_core.console import progress
 from secateur_core.features.encoder import Encoder, Inputs
 from secateur_core.features.schema import IDS, Schema, row_values
 from secateur_core.logs.sample import copy_of_rows
-from secateur_core.logs.splits import LOGGED, WEIGHT, Splits
+from secateur_core.logs.splits import LOGGED, TIME, WEIGHT, Splits
 from secateur_core.quality.metrics import logits_of
 from secateur_core.settings import Settings
 
@@ -64,8 +64,10 @@ class Teaching:
         """The parent's, and then each teacher's."""
         logits = [logits_of(self.parent_valid), *self._opinions(self.valid.frame, self.teachers)]
         budget = self._settings.compress.budget_for("auc")
-        # A gain that comes from a few popular items is gone when others are popular.
-        outcomes = replace(self.valid.outcomes, suspects=self.valid.clusters(self.parent.splits))
+        outcomes = self.valid.outcomes
+        if self.valid.frame[TIME].count():
+            # A gain that comes from a few popular items is gone when others are popular.
+            outcomes = replace(outcomes, suspects=self.valid.clusters(self.parent.splits))
         return choose_shares(np.array(logits), outcomes, budget, len(self.test.frame))
 
     @property

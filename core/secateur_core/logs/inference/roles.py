@@ -66,15 +66,12 @@ def is_period_of(coarse: pl.Series, fine: pl.Series) -> bool:
 def is_position(series: pl.Series) -> bool:
     """Named as one, and counting from 0 or 1 to the length of a page."""
     name = words(series.name)
-    if not name & _POSITION_WORDS or name - _POSITION_WORDS - _ABOUT_POSITIONS or series.dtype.is_nested():
+    named = name & _POSITION_WORDS and name <= _POSITION_WORDS | _ABOUT_POSITIONS and name != {"page", "rank"}
+    if not named or series.dtype.is_nested():
         return False
     cells = conform_series(series, Column(series.name, "id")).replace("", None).drop_nulls()
-    places = cells.str.strip_chars().cast(pl.Int64, strict=False)
-    return (
-        places.n_unique() > 1
-        and places.is_between(0, _LONGEST_PAGE).all(ignore_nulls=False) is True
-        and ((places <= 1).any())
-    )
+    places = cells.str.strip_chars().cast(pl.Int64, strict=False).fill_null(-1)
+    return places.n_unique() > 1 and places.min() in (0, 1) and (places <= _LONGEST_PAGE).all()
 
 
 def names_requests(ids: pl.Series, times: pl.Series | None) -> bool:
