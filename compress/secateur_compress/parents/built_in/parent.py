@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from secateur_compress.gate.exams import HeldOut
+from secateur_compress.learning.calibration import steadier_shift
 from secateur_compress.learning.network import Encoded, Network, Scores
 from secateur_compress.learning.positions import Bias, without_position_bias
 from secateur_compress.learning.rows import Shards
@@ -26,6 +27,8 @@ from secateur_core.files import scratch_folder
 from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS
 from secateur_core.logs.splits import Splits
 from secateur_core.settings.compression import TrainSettings
+
+_LEVEL_ROWS = 300_000
 
 
 class BuiltInParent(Parent):
@@ -78,6 +81,11 @@ def write_dense(splits: Splits, settings: TrainSettings, regimen: Regimen, folde
         shards = Shards(splits.train, schema, scratch, np.random.default_rng(settings.seed))
         say(f"Training {settings.arch} on {shards.rows:,} rows, with {schema.offsets[-1]:,} table rows")
         network, bias = without_position_bias(train, valid.outcomes)
+        if splits.roles.negative_rate:
+            # Each non-click stands for many, which makes the validation rows' click rate a noisy one.
+            records = shards.sample(_LEVEL_ROWS, np.random.default_rng(settings.seed))
+            logits = network.predict(records["ids"].copy())
+            network.recalibrate(1, steadier_shift(logits, records, network.predict(ids), valid.outcomes))
     sample = {IDS: ids[:SAMPLE_ROWS]}
     export_onnx(Scores(network), sample, folder / MODEL, output=SCORE)
     Weights.of(network).write(folder / WEIGHTS)
