@@ -17,16 +17,17 @@ def imitate(logits: np.ndarray, outcomes: Outcomes, parent_scores: np.ndarray) -
     return slope, shift_to_mean(slope * logits, mean, outcomes.weights)
 
 
-def steadier_shift(
-    logits: np.ndarray, records: np.ndarray, valid_logits: np.ndarray, valid: Outcomes
-) -> float:
-    """From the level of the validation rows to that of the far more training `records`, whose logits are given,
-    as far as chance explains the difference. One that stands out is drift, or overfitting, and stays."""
-    weights = records["weight"]
-    shift = shift_to_mean(logits, float(np.average(records["label"], weights=weights)), weights)
-    chances, counts = expit(valid_logits), valid.row_weights
-    error = float(np.linalg.norm(counts * (valid.labels - chances)) / (counts @ (chances * (1 - chances))))
-    return shift * min(1, (_CHANCE_ERRORS * error / max(abs(shift), 1e-9)) ** 2)
+def steadier_shift(logits: np.ndarray, valid: Outcomes, training_rate: float) -> float:
+    """Towards the click rate of the far more training rows, as far as chance explains the difference.
+
+    One that stands out is drift, and stays. So does the part that the rows' own scores account for.
+    """
+    shares = valid.row_weights / valid.row_weights.sum()
+    rate = float(shares @ valid.labels)
+    whole, unexplained = (np.square(shares * (valid.labels - each)).sum() for each in (rate, expit(logits)))
+    by_chance = min(1, _CHANCE_ERRORS**2 * whole / max((training_rate - rate) ** 2, 1e-18))
+    step = by_chance * min(unexplained / whole, 1) * (training_rate - rate)
+    return shift_to_mean(logits, rate + step, shares)
 
 
 def followed_by(line: Tensor, slope: float, shift: float) -> Tensor:

@@ -28,8 +28,6 @@ from secateur_core.home.manifest import MODEL, SCHEMA, WEIGHTS
 from secateur_core.logs.splits import Splits
 from secateur_core.settings.compression import TrainSettings
 
-_LEVEL_ROWS = 300_000
-
 
 class BuiltInParent(Parent):
     @cached_property
@@ -83,9 +81,7 @@ def write_dense(splits: Splits, settings: TrainSettings, regimen: Regimen, folde
         network, bias = without_position_bias(train, valid.outcomes)
         if splits.roles.negative_rate:
             # Each non-click stands for many, which makes the validation rows' click rate a noisy one.
-            records = shards.sample(_LEVEL_ROWS, np.random.default_rng(settings.seed))
-            logits = network.predict(records["ids"].copy())
-            network.recalibrate(1, steadier_shift(logits, records, network.predict(ids), valid.outcomes))
+            network.recalibrate(1, steadier_shift(network.predict(ids), valid.outcomes, shards.click_rate))
     sample = {IDS: ids[:SAMPLE_ROWS]}
     export_onnx(Scores(network), sample, folder / MODEL, output=SCORE)
     Weights.of(network).write(folder / WEIGHTS)
